@@ -1,0 +1,54 @@
+package envelope
+
+import "time"
+
+// An Envelope is one message. Make one with [Type.New], or fill in the fields
+// to send bytes that have no declared type.
+type Envelope struct {
+	// ID tells a repeat from a new message. Publish fills in an empty one.
+	ID string
+	// Type is the name of the declared type, and picks the handler.
+	Type string
+	// Topic decides which subscriptions of the channel get the message.
+	Topic string
+	// CorrelationID names the entity that the message is about. Two messages
+	// that share one never run at once in a dispatcher.
+	CorrelationID string
+	// CausationID is the ID of the message whose handler made this one.
+	CausationID string
+	// ReplyTo is set by the library on a request.
+	ReplyTo string
+	// Deadline, unless zero, is the time after which no handler runs the message.
+	Deadline time.Time
+	// Time is when the message was made. Publish fills in a zero one.
+	Time time.Time
+	// ContentType is the media type of Body.
+	ContentType string
+	// Headers are free text. Names that start with "switchyard-" are reserved.
+	Headers map[string]string
+	// Body is the encoded value. It must not change while a publish is under way.
+	Body []byte
+
+	generatedID string // the ID that New made up, to tell it from a chosen one
+	err         error
+}
+
+// Err reports why [Type.New] could not encode the value. Publishing such an
+// envelope fails with the same error, so checking here is optional.
+func (e Envelope) Err() error { return e.err }
+
+// CausedBy returns e as a consequence of cause. It names cause as its
+// causation, inherits cause's correlation id if it has none, and takes id
+// unless it has an ID that the caller or its type chose.
+func (e Envelope) CausedBy(cause Envelope, id string) Envelope {
+	if e.ID == "" || e.ID == e.generatedID {
+		e.ID, e.generatedID = id, ""
+	}
+	if e.CorrelationID == "" {
+		e.CorrelationID = cause.CorrelationID
+	}
+	if e.CausationID == "" && e.ID != cause.ID {
+		e.CausationID = cause.ID
+	}
+	return e
+}

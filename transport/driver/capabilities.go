@@ -1,0 +1,45 @@
+package driver
+
+import "time"
+
+// Capabilities says what a broker can do as configured. The zero value claims
+// nothing. Open refuses a configuration that needs more, and the conformance
+// suite tests every claim.
+type Capabilities struct {
+	// Durable: publishing is confirmed, a subscription keeps messages while
+	// nobody consumes, and unacked ones come again. Without it, channels and
+	// subscriptions must say delivery: at-most-once.
+	Durable bool
+	// DeclaresSubscriptions: a subscription collects messages from Declare on.
+	// Without it, it does from its first Receiver on.
+	DeclaresSubscriptions bool
+	// Shared: the instances of a subscription share its messages.
+	Shared bool
+	// Headers: every field of an envelope travels beside the body.
+	Headers bool
+	// Routes: a Receiver gets only the topics that it asked for. Without it,
+	// the transport acks and skips the others.
+	Routes bool
+	// Queues: the broker has rungs, suspects and a parking lot, and the Conn
+	// is a [Browser]. It needs Headers. Without it a subscription borrows them.
+	Queues bool
+	// CountsDeliveries: [Delivery.Count] is set.
+	CountsDeliveries bool
+	// ReportsUnroutable: a message that no subscription takes is confirmed
+	// with [ErrUnroutable].
+	ReportsUnroutable bool
+	// Bindings: [Channel.From] works.
+	Bindings bool
+	// Partitions: [Subscription.Partitions] works.
+	Partitions bool
+	// RejectsOverflow and ParksOverflow: [Subscription.MaxDepth] works that way.
+	RejectsOverflow, ParksOverflow bool
+	// InProcess: the driver runs the broker, which other transports may use
+	// too, so it connects before them and closes after them.
+	InProcess bool
+
+	// AckTimeout is how long a delivery can stay unacked, or 0 for ever.
+	AckTimeout time.Duration
+	// MaxBody is the largest body in bytes, or 0 for no limit.
+	MaxBody int
+}
