@@ -1,0 +1,119 @@
+package mqtt
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/gorilla/websocket"
+
+	"github.com/switchyard/switchyard/transport/driver"
+)
+
+var defaultPorts = map[string]string{"mqtt": "1883", "mqtts": "8883", "ws": "80", "wss": "443"}
+
+func encrypted(u *url.URL) bool     { return u.Scheme == "mqtts" || u.Scheme == "wss" }
+func overWebSocket(u *url.URL) bool { return u.Scheme == "ws" || u.Scheme == "wss" }
+
+// An endpoint is one broker and the way to reach it.
+type endpoint struct {
+	driver    Driver
+	transport *driver.Transport
+	url       *url.URL
+	settings  TransportBlock
+}
+
+// dial opens a socket. Paho's own dialling takes no context.
+func (e endpoint) dial(ctx context.Context) (*socket, error) {
+	ctx, cancel := context.WithTimeout(ctx, max(e.settings.KeepAlive, 10*time.Second))
+	defer cancel()
+	address := net.JoinHostPort(e.url.Hostname(), cmp.Or(e.url.Port(), defaultPorts[e.url.Scheme]))
+	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { _ = tcp.Close() })
+	stream, err := e.handshake(ctx, tcp)
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		_ = tcp.Close()
+		return nil, explainTLS(err)
+	}
+	return newSocket(tcp, stream, e.settings.KeepAlive), nil
+}
+
+func (e endpoint) handshake(ctx context.Context, conn net.Conn) (io.ReadWriter, error) {
+	if encrypted(e.url) {
+		config := cmp.Or(e.transport.TLS, e.driver.TLS, &tls.Config{}).Clone()
+		config.ServerName = cmp.Or(config.ServerName, e.url.Hostname())
+		secure := tls.Client(conn, config)
+		if err := secure.HandshakeContext(ctx); err != nil {
+			return nil, err
+		}
+		conn = secure
+	}
+	if !overWebSocket(e.url) {
+		return conn, nil
+	}
+	dialled := func(context.Context, string, string) (net.Conn, error) { return conn, nil }
+	dialer := websocket.Dialer{NetDialContext: dialled, NetDialTLSContext: dialled, Subprotocols: []string{"mqtt"}}
+	ws, response, err := dialer.DialContext(ctx, e.url.String(), nil) //nolint:bodyclose // the body is in memory
+	if errors.Is(err, websocket.ErrBadHandshake) {
+		err = fmt.Errorf("the server answered the WebSocket request with status %d; check the URL's path", response.StatusCode)
+		if response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden {
+			err = driver.Permanent(err)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &frames{ws: ws}, nil
+}
+
+// explainTLS marks the failures of TLS that only a person can cure.
+func explainTLS(err error) error {
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return driver.Permanent(fmt.Errorf("%w; check the host name, and name the broker's authority in the tls block", err))
+	}
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
+		return driver.Permanent(fmt.Errorf("%w; check the URL's scheme and port", err))
+	}
+	// This is how crypto/tls reports an alert from the other end.
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
+		return driver.Permanent(fmt.Errorf("%w; check the client certificate in the tls block", err))
+	}
+	return err
+}
+
+// frames is the stream of bytes in a WebSocket's binary messages.
+type frames struct {
+	ws      *websocket.Conn
+	current io.Reader
+}
+
+func (f *frames) Read(p []byte) (n int, err error) {
+	for n == 0 && err == nil {
+		if f.current == nil {
+			_, f.current, err = f.ws.NextReader()
+		} else if n, err = f.current.Read(p); errors.Is(err, io.EOF) {
+			f.current, err = nil, nil
+		}
+	}
+	return n, err
+}
+
+func (f *frames) Write(p []byte) (int, error) {
+	if err := f.ws.WriteMessage(websocket.BinaryMessage, p); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
