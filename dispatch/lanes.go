@@ -1,0 +1,85 @@
+package dispatch
+
+import (
+	"strings"
+
+	"github.com/switchyard/switchyard/internal/seam"
+)
+
+// A job is a delivery from its arrival until it is settled.
+type job struct {
+	delivery seam.Delivery
+	sink     *sink
+	route    *route    // nil for an unknown type
+	decoded  *Delivery // set where the body had to be read to find the lane
+	alone    bool
+
+	entity string // what the job excludes others from; "" for nothing
+	lane   string // entity, or a lane inside the lender's
+	behind *job   // the next of the lane
+	lender *job
+	holds  int // 1 for the job itself, and 1 for each request that borrows its lane
+
+	nextReady *job
+}
+
+// lanes orders the jobs of each entity. It holds only entities that have a
+// job now. The dispatcher's mutex guards it.
+type lanes struct {
+	tails   map[string]*job
+	lenders map[string][]*job // the running jobs behind each token
+}
+
+// enter queues j in its lane and reports whether it is the first there.
+// tokens name the handlers that wait for j, if it is a request.
+func (l *lanes) enter(j *job, tokens string) bool {
+	j.holds = 1
+	if j.lane = j.entity; j.lane == "" {
+		return true
+	}
+	if tokens != "" {
+		l.borrow(j, tokens)
+	}
+	if l.tails == nil {
+		l.tails = map[string]*job{}
+	}
+	tail := l.tails[j.lane]
+	l.tails[j.lane] = j
+	if tail != nil {
+		tail.behind = j
+	}
+	return tail == nil
+}
+
+// borrow moves j to a lane inside that of the innermost handler that waits for
+// it and holds its entity. Requests of one handler still run one at a time.
+func (l *lanes) borrow(j *job, tokens string) {
+	for token := range strings.SplitSeq(tokens, ",") {
+		for _, holder := range l.lenders[token] {
+			if holder != nil && holder.entity == j.entity {
+				j.lender, j.lane = holder, "\x00"+token+j.entity
+			}
+		}
+	}
+	if j.lender != nil {
+		j.lender.holds++
+	}
+}
+
+// leave ends j. Its lane moves on once no request borrows it any more.
+func (l *lanes) leave(j *job) {
+	for todo := []*job{j}; len(todo) > 0; {
+		j, todo = todo[len(todo)-1], todo[:len(todo)-1]
+		if j.holds--; j.holds > 0 || j.lane == "" {
+			continue
+		}
+		if next := j.behind; next == nil {
+			delete(l.tails, j.lane)
+		} else if !next.sink.ready(next) {
+			todo = append(todo, next)
+		}
+		if j.lender != nil {
+			todo = append(todo, j.lender)
+		}
+	}
+}
