@@ -1,0 +1,46 @@
+package testserver
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+)
+
+var builds sync.Map // package → func(testing.TB) string
+
+// Build compiles a main package, once for all tests, and returns the program's path.
+// pkg is an import path, or a path relative to the package under test. The program
+// has the race detector if the test has. [StopShared] removes it.
+func Build(t testing.TB, pkg string) string {
+	t.Helper()
+	once, _ := builds.LoadOrStore(pkg, Share(func(t testing.TB) string {
+		t.Helper()
+		return build(t, startDir, pkg, raceEnabled())
+	}))
+	return once.(func(testing.TB) string)(t)
+}
+
+func build(t testing.TB, from, pkg string, race bool) string {
+	t.Helper()
+	dir := tempDir(t, "build")
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-race="+strconv.FormatBool(race), "-o", dir, pkg)
+	cmd.Dir = from
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("testserver: building %s: %v\n%s", pkg, err, out)
+	}
+	built, err := os.ReadDir(dir)
+	if err != nil || len(built) != 1 {
+		t.Fatalf("testserver: building %s: want one program, got %v (%v)", pkg, built, err)
+	}
+	return filepath.Join(dir, built[0].Name())
+}
+
+func raceEnabled() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
