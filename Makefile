@@ -11,6 +11,8 @@ test test-rabbitmq3 chaos: export SWITCHYARD_REQUIRE_SERVERS = 1
 
 test:
 	@scripts/install-tools test
+	@# Compiled here once, or each package that starts a NATS server would compile it at the same time.
+	@go build -buildvcs=false -o /dev/null ./internal/testserver/natsserver
 	@$(call each,go test -race -count=1 -timeout 15m ./...)
 
 # Only here does .tools come first on PATH: the tests look there by themselves.

@@ -2,6 +2,7 @@ package testserver_test
 
 import (
 	"errors"
+	"net/http"
 	"net/url"
 	"os"
 	"os/exec"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/switchyard/switchyard/internal/testserver"
@@ -156,5 +158,62 @@ func TestPostgresKeepsCommitsThroughAKill(t *testing.T) {
 	pg.Start(t)
 	if got := pg.SQL(t, "SELECT datname FROM pg_database WHERE datname LIKE 'test%'"); "/"+got != database.Path {
 		t.Errorf("databases = %q, want %s", got, database.Path)
+	}
+}
+
+func TestMosquittoSpeaksWebSocket(t *testing.T) {
+	t.Parallel()
+	m := testserver.StartMosquitto(t, testserver.MosquittoOptions{WebSocket: true})
+	req, err := http.NewRequest(http.MethodGet, strings.Replace(m.WebSocketURL(), "ws", "http", 1), nil)
+	check(t, err)
+	req.Header = http.Header{
+		"Connection": {"Upgrade"}, "Upgrade": {"websocket"}, "Sec-Websocket-Version": {"13"},
+		"Sec-Websocket-Protocol": {"mqtt"}, "Sec-Websocket-Key": {"AAAAAAAAAAAAAAAAAAAAAA=="},
+	}
+	resp, err := http.DefaultClient.Do(req)
+	check(t, err)
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusSwitchingProtocols {
+		t.Error(resp.Status)
+	}
+}
+
+func TestNATSKeepsAStreamThroughAKill(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartNATS(t, testserver.NATSOptions{Username: "app", Password: "secret", MQTT: true, TLS: testserver.MutualTLS})
+	connect := func() nats.JetStreamContext {
+		conn, err := nats.Connect(server.URL(), nats.Secure(server.Certs.ClientConfig()), nats.NoReconnect(), nats.Timeout(testserver.Patience))
+		check(t, err)
+		t.Cleanup(conn.Close)
+		js, err := conn.JetStream(nats.MaxWait(testserver.Patience))
+		check(t, err)
+		return js
+	}
+	js := connect()
+	_, err := js.AddStream(&nats.StreamConfig{Name: "work"})
+	check(t, err)
+	_, err = js.Publish("work", []byte("kept"))
+	check(t, err)
+	server.Kill(t)
+	server.Start(t)
+	msg, err := connect().GetMsg("work", 1)
+	check(t, err)
+	if string(msg.Data) != "kept" {
+		t.Errorf("got %q", msg.Data)
+	}
+	if out, ok := client(t, "mosquitto_pub", "-L", server.MQTTURL()+"/a", "-m", "x"); !ok {
+		t.Errorf("publishing to the MQTT port: %s", out)
+	}
+}
+
+func TestForeignClientsRun(t *testing.T) {
+	t.Parallel()
+	java, jar := testserver.JeroMQ(t)
+	for want, cmd := range map[string]*exec.Cmd{
+		"pika zmq":             exec.Command(testserver.Python(t, "pika", "zmq"), "-c", "import pika, zmq; print(pika.__name__, zmq.__name__)"),
+		"class org.zeromq.ZMQ": exec.Command(java+"p", "-cp", jar, "org.zeromq.ZMQ"),
+		"Chrom":                exec.Command(testserver.Chromium(t), "--version"),
+	} {
+		testserver.Run(t, cmd).WaitLine(t, want)
 	}
 }
