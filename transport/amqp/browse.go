@@ -1,0 +1,281 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"sort"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/switchyard/switchyard/transport/driver"
+)
+
+const (
+	pageSize = 1000
+	maxPages = 1000 // each is a channel, and a connection has 2,047
+	// pageSilence is how long a page waits before it suspects that the rest was taken.
+	pageSilence = 2 * time.Second
+	lockWait    = 30 * time.Second
+)
+
+// A browser reads a parking lot by holding its messages unacked.
+//
+// A quorum queue puts what a channel held behind all that was given back earlier,
+// and ahead of what was never delivered. So the browser reads a page at a time,
+// each on its own channel to bound the memory, and at the end takes whatever
+// else was given back earlier and closes the pages in order.
+type browser struct {
+	conn  *conn
+	queue string
+	lock  *amqp091.Channel
+
+	// These belong to whoever has the turn: reading outlasts a call whose context ends.
+	turn      chan struct{}
+	unread    []amqp091.Delivery // of the last page
+	remaining int                // on the broker, of those that were there at the start
+	size      int
+	lastTag   uint64
+	intoFresh bool // a message was read that had never been delivered
+	err       error
+
+	mu    sync.Mutex
+	pages []*page
+}
+
+type page struct {
+	ch     *amqp091.Channel
+	offset uint64 // the browser's tag less the channel's
+	held   int
+}
+
+func (c *conn) Browse(ctx context.Context, s *driver.Subscription) (driver.Receiver, error) {
+	b := &browser{conn: c, queue: s.Parking, turn: make(chan struct{}, 1)}
+	_, err := await(ctx, c, func() (*browser, error) { return b, b.open(ctx) }, func(b *browser) { _ = b.giveBack() })
+	if err != nil {
+		return nil, b.failed(err)
+	}
+	return b, nil
+}
+
+func (b *browser) failed(err error) error {
+	return failed(fmt.Sprintf("reading the parking lot %q", b.queue), err)
+}
+
+func (b *browser) open(ctx context.Context) (err error) {
+	if b.lock, err = b.acquire(ctx); err != nil {
+		return err
+	}
+	// A get counts the rest reliably, where a busy queue answers a passive declare with 0.
+	var first amqp091.Delivery
+	var found bool
+	ch, err := b.conn.consuming.channel(func(ch *amqp091.Channel) (err error) {
+		first, found, err = ch.Get(b.queue, false)
+		return err
+	})
+	if err != nil {
+		_ = b.giveBack()
+		return err
+	}
+	p := b.addPage(ch)
+	if found {
+		b.remaining = int(first.MessageCount)
+		b.size = max(pageSize, b.remaining/maxPages+1)
+		b.took(p, &first, true)
+	}
+	return nil
+}
+
+// acquire keeps other browsers out, in any process: two would each see a part
+// and mix the order. The lock is a queue that goes with its channel.
+func (b *browser) acquire(ctx context.Context) (*amqp091.Channel, error) {
+	name := b.queue[:min(len(b.queue), maxName-len(".lock"))] + ".lock"
+	pauses := &backoff.ExponentialBackOff{InitialInterval: 10 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: time.Second}
+	return backoff.Retry(ctx, func() (*amqp091.Channel, error) {
+		ch, err := b.conn.consuming.channel(func(ch *amqp091.Channel) error {
+			if _, err := ch.QueueDeclare(name, false, true, true, false, amqp091.Table{"x-queue-type": classic}); err != nil {
+				return err
+			}
+			_, err := ch.Consume(name, "lock", true, true, false, false, nil)
+			return err
+		})
+		switch code, reason := refusal(err); {
+		case code == amqp091.ResourceLocked, code == amqp091.NotFound, strings.Contains(reason, "exclusive use"):
+			return nil, errors.New("another listing or replay is under way; try again when it has ended")
+		case code == amqp091.AccessRefused: // a user who may create nothing goes without
+			ch, err = b.conn.consuming.Channel()
+		}
+		return ch, backoff.Permanent(err)
+	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(lockWait))
+}
+
+func (b *browser) addPage(ch *amqp091.Channel) *page {
+	p := &page{ch: ch, offset: b.lastTag}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.pages = append(b.pages, p)
+	return p
+}
+
+func (b *browser) took(p *page, d *amqp091.Delivery, keep bool) {
+	b.mu.Lock()
+	p.held++
+	b.mu.Unlock()
+	b.intoFresh = b.intoFresh || !d.Redelivered
+	d.DeliveryTag += p.offset
+	b.lastTag = d.DeliveryTag
+	if keep {
+		b.unread = append(b.unread, *d)
+	}
+}
+
+// readPage takes up to n more messages.
+func (b *browser) readPage(n int, keep bool) error {
+	n = min(n, b.remaining, math.MaxUint16)
+	var deliveries <-chan amqp091.Delivery
+	ch, err := b.conn.consuming.channel(func(ch *amqp091.Channel) (err error) {
+		if err = ch.Qos(n, 0, false); err == nil {
+			deliveries, err = ch.Consume(b.queue, "page", false, false, false, false, nil)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	p := b.addPage(ch)
+	silence := time.NewTicker(pageSilence)
+	defer silence.Stop()
+	for idle := 0; n > 0; {
+		select {
+		case d, ok := <-deliveries:
+			if !ok {
+				return errors.New("the queue was deleted or the connection lost")
+			}
+			b.took(p, &d, keep)
+			n, b.remaining, idle = n-1, b.remaining-1, 0
+		case <-silence.C:
+			// The answer comes behind any delivery, so a slow broker is not taken for an empty queue.
+			ready, err := depth(ch, b.queue)
+			if err != nil {
+				return err
+			}
+			if idle++; idle > 2 && ready == 0 {
+				n, b.remaining = 0, 0
+			}
+		}
+	}
+	return ch.Cancel("page", false) // or each ack would bring another message
+}
+
+func (b *browser) Receive(ctx context.Context, buf []driver.Delivery) (int, error) {
+	for {
+		select {
+		case b.turn <- struct{}{}:
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+		if len(b.unread) > 0 || b.remaining == 0 || b.err != nil {
+			break
+		}
+		started := b.conn.spawn(func() {
+			b.err = b.readPage(b.size, true)
+			<-b.turn
+		})
+		if !started {
+			b.err = errClosed
+			break
+		}
+	}
+	defer func() { <-b.turn }()
+	if b.err != nil {
+		return 0, b.failed(b.err)
+	}
+	n := min(len(buf), len(b.unread))
+	if n == 0 {
+		return 0, io.EOF
+	}
+	for i := range n {
+		d := &b.unread[i]
+		buf[i] = driver.Delivery{Tag: d.DeliveryTag}
+		decode(d, &buf[i].Message, false)
+		buf[i].Topic = overflowTopic(d)
+	}
+	clear(b.unread[:n])
+	b.unread = b.unread[n:]
+	return n, nil
+}
+
+// overflowTopic returns the topic of a message that the broker itself parked.
+func overflowTopic(d *amqp091.Delivery) string {
+	if deaths, _ := d.Headers[headerDeath].([]any); len(deaths) > 0 {
+		death, _ := deaths[0].(amqp091.Table)
+		if keys, _ := death["routing-keys"].([]any); len(keys) > 0 {
+			return text(keys[0])
+		}
+	}
+	return ""
+}
+
+func (b *browser) Ack(_ context.Context, tags []uint64, _ int) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, tag := range tags {
+		i := sort.Search(len(b.pages), func(i int) bool { return b.pages[i].offset >= tag })
+		if i == 0 {
+			return b.failed(errors.New("it is closed"))
+		}
+		p := b.pages[i-1]
+		if err := p.ch.Ack(tag-p.offset, false); err != nil {
+			return b.failed(err)
+		}
+		p.held--
+	}
+	return nil
+}
+
+func (b *browser) Close(ctx context.Context) error {
+	return b.conn.finish(ctx, b.giveBack)
+}
+
+func (b *browser) giveBack() error {
+	b.turn <- struct{}{}
+	defer func() { <-b.turn }()
+	for b.err == nil && b.remaining > 0 && !b.intoFresh {
+		b.err = b.readPage(10*b.size, false)
+	}
+	b.mu.Lock()
+	pages := b.pages
+	b.pages = nil
+	b.mu.Unlock()
+	var errs []error
+	for _, p := range pages {
+		errs = append(errs, b.closePage(p))
+	}
+	b.unread, b.err = nil, errors.New("it is closed")
+	return errors.Join(append(errs, b.lock.Close())...)
+}
+
+// closePage waits until the queue has the page back, which it does a moment after the channel closes.
+func (b *browser) closePage(p *page) error {
+	if p.held == 0 {
+		return p.ch.Close()
+	}
+	before, err := depth(b.lock, b.queue)
+	if err = errors.Join(err, p.ch.Close()); err != nil {
+		return err
+	}
+	// The wait is bounded, since someone else may be taking from the queue.
+	for pause := 250 * time.Microsecond; pause < pageSilence; pause += pause / 2 {
+		if now, err := depth(b.lock, b.queue); err != nil || now >= before+p.held {
+			return err
+		}
+		time.Sleep(pause)
+	}
+	return nil
+}

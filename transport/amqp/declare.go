@@ -1,0 +1,269 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/switchyard/switchyard/transport/driver"
+)
+
+// A step is one exchange, queue or binding of a topology.
+type step struct {
+	what   string
+	find   func(*amqp091.Channel) error // nil for a binding, which AMQP cannot look up
+	create func(*amqp091.Channel) error // nil for what someone else declares
+	hashes bool                         // it needs the consistent-hash plugin
+}
+
+// plan puts bindings last, so that no message flows into half a topology.
+func (c *conn) plan(topology driver.Topology) []step {
+	var things, bindings []step
+	for _, ch := range topology.Channels {
+		if ch.Address == "" {
+			continue
+		}
+		things = append(things, exchangeStep(ch.Address, amqp091.ExchangeTopic, nil, ch.Existing || builtIn(ch.Address)))
+		if ch.Existing {
+			continue
+		}
+		for _, from := range ch.From {
+			for _, pattern := range from.Topics {
+				bindings = append(bindings, bindExchange(from.Channel.Address, pattern, ch.Address))
+			}
+		}
+	}
+	for _, s := range topology.Subscriptions {
+		l := c.layout(s)
+		for i, q := range l.queues() {
+			things = append(things, queueStep(q))
+			// Early, so that a changed number of partitions creates no queue.
+			if i == 0 && l.Partitions > 0 {
+				things = append(things, hashStep(l))
+			}
+		}
+		if !l.Existing {
+			bindings = append(bindings, subscriptionBindings(l)...)
+		}
+	}
+	return append(things, bindings...)
+}
+
+func subscriptionBindings(l layout) (steps []step) {
+	if l.Partitions > 0 {
+		for _, name := range l.parts() {
+			steps = append(steps, bindQueue(l.hashExchange(), "1", name)) // the key is a weight
+		}
+	}
+	if l.Channel == nil || l.Channel.Address == "" {
+		return steps
+	}
+	for _, pattern := range l.Topics {
+		if l.Partitions > 0 {
+			steps = append(steps, bindExchange(l.Channel.Address, pattern, l.hashExchange()))
+		} else {
+			steps = append(steps, bindQueue(l.Channel.Address, pattern, l.Address))
+		}
+	}
+	return steps
+}
+
+func exchangeStep(name, kind string, args amqp091.Table, existing bool) step {
+	s := step{what: fmt.Sprintf("exchange %q", name), find: func(ch *amqp091.Channel) error {
+		return ch.ExchangeDeclarePassive(name, kind, true, false, false, false, nil)
+	}}
+	if !existing {
+		s.create = func(ch *amqp091.Channel) error {
+			return ch.ExchangeDeclare(name, kind, true, false, false, false, args)
+		}
+	}
+	return s
+}
+
+func hashStep(l layout) step {
+	args := amqp091.Table{"alternate-exchange": l.partitionMark(), "hash-" + l.settings.PartitionBy: headerCorrelation}
+	s := exchangeStep(l.hashExchange(), "x-consistent-hash", args, l.Existing)
+	s.hashes = true
+	return s
+}
+
+func queueStep(q queue) step {
+	s := step{what: fmt.Sprintf("queue %q", q.name), find: func(ch *amqp091.Channel) error {
+		_, err := depth(ch, q.name)
+		return err
+	}}
+	if !q.existing {
+		s.create = func(ch *amqp091.Channel) error {
+			_, err := ch.QueueDeclare(q.name, true, false, false, false, q.args)
+			return err
+		}
+	}
+	return s
+}
+
+func bindQueue(source, key, queue string) step {
+	return step{
+		what:   fmt.Sprintf("the binding of queue %q to exchange %q", queue, source),
+		create: func(ch *amqp091.Channel) error { return ch.QueueBind(queue, key, source, false, nil) },
+	}
+}
+
+func bindExchange(source, key, exchange string) step {
+	return step{
+		what:   fmt.Sprintf("the binding of exchange %q to exchange %q", exchange, source),
+		create: func(ch *amqp091.Channel) error { return ch.ExchangeBind(exchange, key, source, false, nil) },
+	}
+}
+
+func (c *conn) Declare(ctx context.Context, topology driver.Topology) error {
+	_, err := await(ctx, c, func() (struct{}, error) {
+		return struct{}{}, c.consuming.borrow(func(ch *amqp091.Channel) error {
+			for _, s := range c.plan(topology) {
+				if err := ctx.Err(); err != nil {
+					return err
+				}
+				if err := c.apply(ctx, ch, s); err != nil {
+					return s.explain(err)
+				}
+			}
+			return nil
+		})
+	}, nil)
+	if err == nil {
+		c.routes.learn(topology)
+	}
+	return err
+}
+
+func (c *conn) apply(ctx context.Context, ch *amqp091.Channel, s step) error {
+	if s.create == nil {
+		return s.find(ch)
+	}
+	if !s.hashes {
+		return s.create(ch)
+	}
+	// An unknown type of exchange can close the whole connection, so risk a spare one.
+	spare, err := c.dialer.dial(ctx, "declare")
+	if err != nil {
+		return err
+	}
+	defer spare.close(ctx)
+	defer context.AfterFunc(ctx, func() { _ = spare.socket.Close() })()
+	return spare.borrow(s.create)
+}
+
+func (c *conn) Drift(ctx context.Context, topology driver.Topology) ([]string, error) {
+	return await(ctx, c, func() (drift []string, _ error) {
+		for _, s := range c.plan(topology) {
+			if s.find == nil {
+				continue
+			}
+			err := c.consuming.borrow(s.find)
+			if err == nil && s.create != nil {
+				// Declaring what exists changes nothing, and is the only way to compare it.
+				err = c.consuming.borrow(s.create)
+			}
+			switch code, reason := refusal(err); {
+			case missing(err):
+				drift = append(drift, s.what+" is missing")
+			case code == amqp091.PreconditionFailed:
+				drift = append(drift, s.clash(reason))
+			case code == amqp091.AccessRefused:
+				drift = append(drift, s.what+" cannot be compared: "+reason)
+			case err != nil:
+				return nil, fmt.Errorf("inspecting %s: %w", s.what, err)
+			}
+			if err := ctx.Err(); err != nil {
+				return nil, err
+			}
+		}
+		return drift, nil
+	}, nil)
+}
+
+// missing tells a thing that does not exist from one whose node is down.
+func missing(err error) bool {
+	code, reason := refusal(err)
+	return code == amqp091.NotFound && strings.HasPrefix(reason, "NOT_FOUND - no ")
+}
+
+func (s step) explain(err error) error {
+	switch code, reason := refusal(err); {
+	case s.create == nil && missing(err):
+		return driver.Permanent(fmt.Errorf("%s does not exist, and the configuration leaves it to someone else; create it, or let Switchyard declare it", s.what))
+	case s.hashes && strings.Contains(reason, "exchange type"):
+		return driver.Permanent(fmt.Errorf("partitions need a plugin for %s; run `rabbitmq-plugins enable rabbitmq_consistent_hash_exchange` on every node", s.what))
+	case code == amqp091.PreconditionFailed:
+		return driver.Permanent(errors.New(s.clash(reason)))
+	case code == amqp091.ResourceLocked:
+		return driver.Permanent(fmt.Errorf("%s is exclusive to another connection; set another address", s.what))
+	}
+	return failed("declaring "+s.what, err)
+}
+
+var (
+	inequivalent = regexp.MustCompile(`inequivalent arg '([^']+)'.*: received (?:the value )?('[^']*'|none).* but current is (?:the value )?('[^']*'|none)`)
+	markedAs     = regexp.MustCompile(`^'.*\.(\d+)-by-(\w+)'$`)
+
+	// settingOf names the configuration behind an argument.
+	settingOf = map[string]string{
+		"x-queue-type":              "queue_type",
+		"x-max-length":              "max_depth",
+		"x-overflow":                "max_depth and overflow",
+		"x-single-active-consumer":  "partitions",
+		"x-dead-letter-exchange":    "max_depth, overflow or partitions",
+		"x-dead-letter-routing-key": "max_depth, overflow or parking",
+	}
+)
+
+// clash rewords RabbitMQ's complaint about a thing that exists with other arguments.
+func (s step) clash(reason string) string {
+	const wayOut = "RabbitMQ cannot change that in place, so restore the setting, drain and delete it, set another address, or mark it as existing"
+	m := inequivalent.FindStringSubmatch(reason)
+	if m == nil { // RabbitMQ cuts its text at 255 bytes
+		return fmt.Sprintf("%s differs from the configuration (%s); %s", s.what, reason, wayOut)
+	}
+	arg, want, have := m[1], m[2], m[3]
+	if s.hashes && arg == "alternate-exchange" {
+		const format = "partitions: $1 (by $2)"
+		return fmt.Sprintf("%s has %s on the broker and %s in the configuration; a change would move keys between queues, "+
+			"so restore the setting, or stop the publishers, drain the subscription and delete this exchange and its queues",
+			s.what, markedAs.ReplaceAllString(have, format), markedAs.ReplaceAllString(want, format))
+	}
+	if setting, ok := settingOf[arg]; ok {
+		arg += " (set by " + setting + ")"
+	}
+	return fmt.Sprintf("%s has %s %s on the broker and %s in the configuration; %s", s.what, arg, have, want, wayOut)
+}
+
+func depth(ch *amqp091.Channel, queue string) (int, error) {
+	q, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+	return q.Messages, err
+}
+
+func (c *conn) Depth(ctx context.Context, q driver.Queue) (int, error) {
+	n, err := await(ctx, c, func() (int, error) { return c.count(c.layout(q.Subscription).sources(q)...) }, nil)
+	if err != nil {
+		return 0, failed(fmt.Sprintf("counting queue %q", q.Name()), err)
+	}
+	return n, nil
+}
+
+// count adds up the messages that are ready in queues.
+func (c *conn) count(queues ...string) (total int, err error) {
+	err = c.consuming.borrow(func(ch *amqp091.Channel) error {
+		for _, name := range queues {
+			n, err := depth(ch, name)
+			if err != nil {
+				return err
+			}
+			total += n
+		}
+		return nil
+	})
+	return total, err
+}

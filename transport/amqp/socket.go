@@ -1,0 +1,143 @@
+package amqp
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+	"time"
+)
+
+// flushSize is how much a sender piles up before it writes.
+const flushSize = 64 << 10
+
+// A socket coalesces writes, where amqp091 would make a system call for each
+// message. Write only buffers, so nothing in amqp091 ever blocks on the network.
+// A sender brackets a batch with hold and flush and writes it itself, which adds
+// no latency and slows the sender to the broker's pace. All else is written by
+// one goroutine, as soon as it can and with whatever has piled up by then.
+//
+// It has no SetReadDeadline on purpose: amqp091 would wake a goroutine for each
+// frame to call it. Read keeps the deadline instead.
+type socket struct {
+	raw, stream net.Conn      // stream is raw, or TLS over it
+	patience    time.Duration // the longest silence
+	wake        chan struct{}
+	closed      chan struct{}
+	closeOnce   sync.Once
+	writer      sync.WaitGroup
+
+	writing  sync.Mutex // held across a system call; guards the two below
+	spare    []byte
+	writeErr error
+
+	mu      sync.Mutex
+	buf     []byte
+	holds   int
+	readErr error
+}
+
+func newSocket(raw, stream net.Conn, patience time.Duration) *socket {
+	s := &socket{raw: raw, stream: stream, patience: patience, wake: make(chan struct{}, 1), closed: make(chan struct{})}
+	s.writer.Go(func() {
+		for {
+			select {
+			case <-s.wake:
+				// Read meets the same failure, after any last words of the broker.
+				_ = s.write()
+			case <-s.closed:
+				return
+			}
+		}
+	})
+	return s
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	_ = s.raw.SetReadDeadline(time.Now().Add(s.patience)) // if it fails, so does Read
+	n, err := s.stream.Read(p)
+	if err != nil {
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			err = fmt.Errorf("no heartbeat for %v", s.patience)
+		}
+		s.mu.Lock()
+		s.readErr = err
+		s.mu.Unlock()
+	}
+	return n, err
+}
+
+// failure returns the error that ended reading, with its type intact.
+func (s *socket) failure() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.readErr
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	s.buf = append(s.buf, p...)
+	held := s.holds > 0
+	s.mu.Unlock()
+	if !held {
+		signal(s.wake)
+	}
+	return len(p), nil
+}
+
+// hold keeps what is written in the buffer until the caller's flush or release.
+func (s *socket) hold() { s.addHold(1) }
+
+// flush ends a hold and returns once the buffer is written.
+func (s *socket) flush() error {
+	s.addHold(-1)
+	return s.write()
+}
+
+// release ends a hold without waiting.
+func (s *socket) release() {
+	s.addHold(-1)
+	signal(s.wake)
+}
+
+func (s *socket) addHold(n int) {
+	s.mu.Lock()
+	s.holds += n
+	s.mu.Unlock()
+}
+
+func (s *socket) write() error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.mu.Lock()
+	out := s.buf
+	s.buf = s.spare[:0]
+	s.mu.Unlock()
+	if len(out) > 0 && s.writeErr == nil {
+		_, s.writeErr = s.stream.Write(out)
+	}
+	s.spare = out
+	if cap(out) > 16*flushSize {
+		s.spare = nil // one large message must not keep its memory for good
+	}
+	return s.writeErr
+}
+
+// Close hangs up at once. It skips TLS's goodbye, which can block.
+func (s *socket) Close() error {
+	s.closeOnce.Do(func() {
+		close(s.closed)
+		_ = s.raw.Close()
+	})
+	s.writer.Wait()
+	return nil
+}
+
+// signal wakes whoever waits on c, which has room for one.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,215 @@
+package amqp
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/switchyard/switchyard/transport/driver"
+)
+
+// The fields of an envelope that travel as headers. All are strings, because
+// watermill-amqp refuses a message with a header of any other type.
+const (
+	headerID          = "_watermill_message_uuid"
+	headerCorrelation = "correlation_id"
+	headerCausation   = "switchyard-causation-id"
+	headerTime        = "switchyard-time" // the timestamp property has whole seconds
+	headerDeadline    = "switchyard-deadline"
+
+	// escaped goes before the name of an envelope's header that would mean
+	// something to the broker or to this driver.
+	escaped = "switchyard-escaped-"
+
+	headerDeliveries = "x-delivery-count"
+	headerDeath      = "x-death"
+)
+
+// brokers reports whether RabbitMQ writes the header. Sent back, some of these
+// make it take a retry for a cycle.
+func brokers(name string) bool {
+	return strings.HasPrefix(name, "x-") && (name == headerDeath || name == headerDeliveries || name == "x-acquired-count" ||
+		strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-"))
+}
+
+// wireName returns the name under which an envelope's header travels.
+func wireName(name string) string {
+	switch name {
+	case headerID, headerCorrelation, headerCausation, headerTime, headerDeadline, "CC", "BCC":
+		return escaped + name
+	}
+	if brokers(name) || strings.HasPrefix(name, escaped) {
+		return escaped + name
+	}
+	return name
+}
+
+// native is what an envelope cannot hold of a message. Most messages need none.
+type native struct {
+	typed           amqp091.Table // the headers that are not strings
+	correlation     string        // the property, where it is not the entity
+	contentEncoding string
+	appID           string
+	priority        uint8
+}
+
+func (*native) Driver() string { return driverName }
+
+// field returns a header's value in the type that it came in, unless it has changed.
+func (n *native) field(name, value string) any {
+	if original, ok := n.typed[name]; ok && text(original) == value {
+		return original
+	}
+	return value
+}
+
+// decode reads d into m, but for the topic. A reply's correlation_id property
+// names its request, as does a request's own.
+func decode(d *amqp091.Delivery, m *driver.Message, reply bool) {
+	*m = driver.Message{}
+	m.ID, m.Type, m.ReplyTo, m.ContentType, m.Time, m.Body = d.MessageId, d.Type, d.ReplyTo, d.ContentType, d.Timestamp, d.Body
+	n := native{contentEncoding: d.ContentEncoding, appID: d.AppId, priority: d.Priority}
+	for name, field := range d.Headers {
+		if brokers(name) {
+			continue
+		}
+		value, isString := field.(string)
+		if !isString {
+			value = text(field)
+			if n.typed == nil {
+				n.typed = amqp091.Table{}
+			}
+			n.typed[strings.TrimPrefix(name, escaped)] = field
+		}
+		if !decodeField(m, name, value) {
+			if m.Headers == nil {
+				m.Headers = make(map[string]string, len(d.Headers))
+			}
+			m.Headers[strings.TrimPrefix(name, escaped)] = value
+		}
+	}
+	switch {
+	case reply:
+		m.CausationID = cmp.Or(d.CorrelationId, m.CausationID)
+	case m.ReplyTo == "" && m.CorrelationID == "":
+		m.CorrelationID = d.CorrelationId
+	case m.ReplyTo != "" || d.CorrelationId != m.CorrelationID:
+		n.correlation = d.CorrelationId
+	}
+	if n.typed != nil || n.correlation != "" || n.contentEncoding != "" || n.appID != "" || n.priority != 0 {
+		m.Native = new(n)
+	}
+}
+
+// decodeField reports whether a header is a field of the envelope, and sets it.
+func decodeField(m *driver.Message, name, value string) bool {
+	switch name {
+	case headerID:
+		m.ID = cmp.Or(m.ID, value)
+		return m.ID == value
+	case headerCorrelation:
+		m.CorrelationID = value
+	case headerCausation:
+		m.CausationID = value
+	case headerTime:
+		return decodeTime(&m.Time, value)
+	case headerDeadline:
+		return decodeTime(&m.Deadline, value)
+	default:
+		return false
+	}
+	return true
+}
+
+func decodeTime(field *time.Time, value string) bool {
+	t, err := time.Parse(time.RFC3339Nano, value)
+	if err == nil {
+		*field = t
+	}
+	return err == nil
+}
+
+// An encoder writes the messages of one sender.
+type encoder struct {
+	mode       uint8
+	reply      bool
+	maxHeaders int           // bytes, with the properties
+	table      amqp091.Table // reused: amqp091 has written it when Publish returns
+}
+
+// encode returns m's properties, which are good until the next call.
+func (e *encoder) encode(m *driver.Message) (amqp091.Publishing, error) {
+	n, _ := m.Native.(*native)
+	if n == nil {
+		n = &native{}
+	}
+	p := amqp091.Publishing{
+		Headers: e.table, DeliveryMode: e.mode, Body: m.Body,
+		MessageId: m.ID, Type: m.Type, ReplyTo: m.ReplyTo, ContentType: m.ContentType,
+	}
+	switch {
+	case e.reply:
+		p.CorrelationId = cmp.Or(n.correlation, m.CausationID)
+		n = &native{} // the rest describes the request
+	case m.ReplyTo != "":
+		p.CorrelationId = cmp.Or(n.correlation, m.ID)
+	case len(m.CorrelationID) <= maxName: // a longer one has its header
+		p.CorrelationId = cmp.Or(n.correlation, m.CorrelationID)
+	}
+	p.ContentEncoding, p.AppId, p.Priority = n.contentEncoding, n.appID, n.priority
+	if len(m.ID) > maxName && m.ReplyTo == "" {
+		p.MessageId = "" // likewise
+	}
+	if m.Time.Unix() > 0 {
+		p.Timestamp = m.Time
+	}
+
+	size := 64 + len(p.ContentEncoding) + len(p.AppId)
+	for _, property := range [...]struct{ name, value string }{
+		{"id", p.MessageId}, {"type", p.Type}, {"reply address", p.ReplyTo}, {"content type", p.ContentType}, {"request's id", p.CorrelationId},
+	} {
+		if len(property.value) > maxName {
+			return p, tooLong(property.name, property.value)
+		}
+		size += len(property.value)
+	}
+
+	clear(e.table)
+	set := func(name string, field any) {
+		e.table[name] = field
+		size += 1 + len(name) + fieldSize(field)
+	}
+	for name, value := range m.Headers {
+		onWire := wireName(name)
+		if len(onWire) > maxName {
+			return p, tooLong("header name", onWire)
+		}
+		set(onWire, n.field(name, value))
+	}
+	for _, h := range [...]struct{ name, value string }{
+		{headerID, m.ID}, {headerCorrelation, m.CorrelationID}, {headerCausation, m.CausationID},
+		{headerTime, encodeTime(m.Time)}, {headerDeadline, encodeTime(m.Deadline)},
+	} {
+		if h.value != "" {
+			set(h.name, n.field(h.name, h.value))
+		}
+	}
+	if size > e.maxHeaders {
+		return p, fmt.Errorf("the headers take %d bytes and RabbitMQ's frame has room for %d; move data to the body", size, e.maxHeaders)
+	}
+	return p, nil
+}
+
+func encodeTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.RFC3339Nano)
+}
+
+func tooLong(what, value string) error {
+	return fmt.Errorf("the %s %.40q... has %d bytes and AMQP allows %d; shorten it", what, value, len(value), maxName)
+}
