@@ -50,7 +50,31 @@ func isExtension(name string) bool {
 	})
 }
 
+// checkFrame refuses what JSON would alter, or what could not be read back.
+func checkFrame(e *Envelope) error {
+	const notText = "%.60q is not UTF-8, which a CloudEvents frame needs; encode it, or put it in the body"
+	for _, a := range textAttributes(e) {
+		if !utf8.ValidString(*a.value) {
+			return fmt.Errorf("the attribute "+notText, a.name)
+		}
+	}
+	for name, value := range e.Headers {
+		if !utf8.ValidString(name) || !utf8.ValidString(value) {
+			return fmt.Errorf("the header "+notText, name)
+		}
+	}
+	for name, t := range map[string]time.Time{"time": e.Time, "deadline": e.Deadline} {
+		if year := t.UTC().Year(); year < 0 || year > 9999 {
+			return fmt.Errorf("the attribute %q is outside the years 0 to 9999; check its unit", name)
+		}
+	}
+	return nil
+}
+
 func marshalCloudEvent(e Envelope) ([]byte, error) {
+	if err := checkFrame(&e); err != nil {
+		return nil, err
+	}
 	if e.Type == "" {
 		e.Type = untyped
 	}
@@ -77,7 +101,7 @@ func marshalCloudEvent(e Envelope) ([]byte, error) {
 		switch value := e.Headers[name]; {
 		case name == "source" && isURI(value) && value != defaultSource:
 			source = value
-		case isExtension(name), name == "subject" && value != "":
+		case isExtension(name), name == "subject" && value != "", name == "dataschema" && isAbsoluteURI(value):
 			add(name, value)
 		default:
 			rest[name] = value
@@ -93,7 +117,7 @@ func marshalCloudEvent(e Envelope) ([]byte, error) {
 	}
 	switch {
 	case len(e.Body) == 0:
-	case isJSON(e.ContentType) && embeddable(e.Body):
+	case embeddable(e.ContentType, e.Body):
 		out = append(append(out, `,"data":`...), e.Body...)
 	default:
 		out = append(base64.StdEncoding.AppendEncode(append(out, `,"data_base64":"`...), e.Body), '"')
@@ -106,6 +130,11 @@ func isURI(s string) bool {
 	return s != "" && err == nil
 }
 
+func isAbsoluteURI(s string) bool {
+	u, err := url.Parse(s)
+	return err == nil && u.IsAbs()
+}
+
 // isJSON follows CloudEvents, where no content type means JSON.
 func isJSON(contentType string) bool {
 	media, _, _ := strings.Cut(contentType, ";")
@@ -114,7 +143,11 @@ func isJSON(contentType string) bool {
 }
 
 // embeddable reports whether body comes back byte for byte as a JSON member.
-func embeddable(body []byte) bool {
+func embeddable(contentType string, body []byte) bool {
+	// CloudEvents' Go SDK refuses a JSON member under other spellings, such as +json.
+	if media, _, _ := strings.Cut(contentType, ";"); contentType != "" && media != "application/json" {
+		return false
+	}
 	const shallow = 9000 // encoding/json stops at depth 10,000, and the frame adds one
 	return len(bytes.TrimSpace(body)) == len(body) && utf8.Valid(body) && json.Valid(body) &&
 		bytes.Count(body, []byte("["))+bytes.Count(body, []byte("{")) < shallow
@@ -151,7 +184,8 @@ func unmarshalCloudEvent(payload []byte) (Envelope, error) {
 		e.Type = ""
 	}
 	for name, t := range map[string]*time.Time{"time": &e.Time, "deadline": &e.Deadline} {
-		if text := take(name); text != "" && t.UnmarshalText([]byte(text)) != nil {
+		// RFC 3339 allows t and z in lower case, and package time does not.
+		if text := strings.ToUpper(take(name)); text != "" && t.UnmarshalText([]byte(text)) != nil {
 			return Envelope{}, fmt.Errorf("its %q is not an RFC 3339 time", name)
 		}
 	}

@@ -2,6 +2,7 @@ package envelope
 
 import (
 	"bytes"
+	"encoding"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -50,8 +51,8 @@ func (JSON[T]) Decode(_ string, body []byte) (T, error) {
 		return v, errors.New("the body is empty")
 	}
 	// encoding/json would read null as a zero value, which nobody sent.
-	if want := jsonKind(reflect.TypeFor[T]()); string(body) == "null" && want != "" {
-		return v, fmt.Errorf("the body must be %s, not null", want)
+	if t := reflect.TypeFor[T](); string(body) == "null" && t.Kind() != reflect.Slice && t.Kind() != reflect.Map && jsonKind(t) != "" {
+		return v, fmt.Errorf("the body must be %s, not null", jsonKind(t))
 	}
 	if err := json.Unmarshal(body, &v); err != nil {
 		var zero T
@@ -83,19 +84,24 @@ func plainJSONError(err error) error {
 	return fmt.Errorf("%s must be %s", field, jsonKind(mismatch.Type))
 }
 
-// jsonKind names the JSON value that t holds, or returns "" for the kinds
-// whose zero value encodes as null.
+// jsonKind names the JSON value that t holds, or returns "" if it cannot tell.
 func jsonKind(t reflect.Type) string {
 	switch k := t.Kind(); {
 	case k == reflect.Pointer:
 		return jsonKind(t.Elem())
+	case reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]()):
+		return "a string"
+	case k == reflect.Slice && t.Elem().Kind() == reflect.Uint8:
+		return "a base64 string"
+	case k == reflect.Slice, k == reflect.Array:
+		return "an array"
 	case k == reflect.Bool:
 		return "true or false"
 	case k >= reflect.Int && k <= reflect.Float64:
 		return "a number"
 	case k == reflect.String:
 		return "a string"
-	case k == reflect.Struct:
+	case k == reflect.Struct, k == reflect.Map:
 		return "an object"
 	}
 	return ""

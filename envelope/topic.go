@@ -149,7 +149,8 @@ func checkWord(word string) error {
 	}
 	for i, r := range word {
 		if _, escape := escapeAt(word, i); !escape && !plain(r) {
-			return fmt.Errorf("holds %q (written %s)", r, Topic(string(r)))
+			_, size := utf8.DecodeRuneInString(word[i:])
+			return fmt.Errorf("holds %q (written %s)", r, Topic(word[i:i+size]))
 		}
 	}
 	return nil
