@@ -1,0 +1,238 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/switchyard/switchyard/transport/driver"
+)
+
+var errClosed = errors.New("closed")
+
+var _ interface {
+	driver.Conn
+	driver.Browser
+	driver.Watcher
+	driver.Requester
+	driver.Inspector
+	driver.Exposer
+} = (*conn)(nil)
+
+type conn struct {
+	nc         *natsgo.Conn
+	socket     *socket
+	settings   TransportBlock
+	maxPayload int
+	log        *slog.Logger
+
+	// life ends when the connection does, and those of senders and receivers with it.
+	life context.Context
+	end  context.CancelCauseFunc
+
+	mu         sync.Mutex
+	closed     bool
+	goroutines sync.WaitGroup
+	wary       map[*func(error)]struct{} // who wants to hear of refused permissions
+}
+
+// spawn runs f in a goroutine that Close waits for, unless Close has begun.
+func (c *conn) spawn(f func()) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.closed {
+		c.goroutines.Go(f)
+	}
+	return !c.closed
+}
+
+func (c *conn) Close(ctx context.Context) error {
+	c.end(fmt.Errorf("the connection to NATS is %w", errClosed))
+	c.mu.Lock()
+	c.closed = true
+	c.mu.Unlock()
+	defer context.AfterFunc(ctx, func() { _ = c.socket.Close() })()
+	c.nc.Close() // writes out what is buffered
+	_ = c.socket.Close()
+	c.goroutines.Wait()
+	return nil
+}
+
+// As serves a **nats.Conn and a *jetstream.JetStream.
+func (c *conn) As(target any) bool {
+	switch target := target.(type) {
+	case **natsgo.Conn:
+		*target = c.nc
+		return true
+	case *jetstream.JetStream:
+		js, err := jetstream.New(c.nc)
+		*target = js
+		return err == nil
+	}
+	return false
+}
+
+// asyncError passes on refusals, which the server reports to the connection
+// and not to whoever caused them.
+func (c *conn) asyncError(_ *natsgo.Conn, _ *natsgo.Subscription, err error) {
+	if !errors.Is(err, natsgo.ErrPermissionViolation) {
+		c.log.Warn("the NATS client reported an error", "error", err)
+		return
+	}
+	c.log.Debug("NATS refused a permission", "error", err)
+	err = notPermitted(err)
+	c.mu.Lock()
+	var listeners []func(error)
+	for f := range c.wary {
+		listeners = append(listeners, *f)
+	}
+	c.mu.Unlock()
+	for _, f := range listeners {
+		f(err)
+	}
+}
+
+// onRefusal calls f with each refused permission until life ends.
+func (c *conn) onRefusal(life context.Context, f func(error)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.wary[&f] = struct{}{}
+	context.AfterFunc(life, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.wary, &f)
+	})
+}
+
+// refuses reports whether err is about subject, or about the inboxes that everything needs.
+func refuses(err error, subject string) bool {
+	return mentions(err, strconv.Quote(subject)) || mentions(err, `Subscription to "`+inboxPrefix)
+}
+
+func mentions(err error, text string) bool { return strings.Contains(err.Error(), text) }
+
+func notPermitted(err error) error {
+	return driver.Permanent(fmt.Errorf("%w; grant it to this user on the server", err))
+}
+
+// refusal returns the server's latest complaint if that refuses subject. After
+// a flush it is up to date, which a listener need not be.
+func (c *conn) refusal(subject string) error {
+	if err := c.nc.LastError(); errors.Is(err, natsgo.ErrPermissionViolation) && refuses(err, subject) {
+		return notPermitted(err)
+	}
+	return nil
+}
+
+// A session is one call's use of the JetStream API.
+type session struct {
+	jetstream.JetStream
+	subject atomic.Value // of the latest request
+}
+
+// call runs f, which talks to the server, and returns as soon as ctx ends even
+// if the client is stuck behind a blocked write. A result that comes too late
+// is closed if it can be.
+func call[T any](ctx context.Context, c *conn, f func(context.Context, *session) (T, error)) (T, error) {
+	var none T
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(c.life, func() { cancel(context.Cause(c.life)) })()
+
+	s := &session{}
+	s.subject.Store("")
+	var err error
+	s.JetStream, err = jetstream.New(c.nc, jetstream.WithDefaultTimeout(c.settings.Heartbeat),
+		jetstream.WithClientTrace(&jetstream.ClientTrace{RequestSent: func(subject string, _ []byte) { s.subject.Store(subject) }}))
+	if err != nil {
+		return none, err
+	}
+	c.onRefusal(ctx, func(err error) {
+		if subject, _ := s.subject.Load().(string); refuses(err, subject) {
+			cancel(err)
+		}
+	})
+
+	var value T
+	done := make(chan error)
+	c.spawn(func() { // refused only once life has ended, and so ctx
+		var err error
+		value, err = f(ctx, s)
+		select {
+		case done <- err:
+		case <-ctx.Done():
+			if late, ok := any(value).(interface{ Close(context.Context) error }); ok && err == nil {
+				_ = late.Close(c.life)
+			}
+		}
+	})
+	select {
+	case err := <-done:
+		if err == nil {
+			return value, nil
+		}
+		if ctx.Err() == nil {
+			return none, c.classify(err)
+		}
+	case <-ctx.Done():
+	}
+	return none, context.Cause(ctx)
+}
+
+// do is call for a function with no result.
+func (c *conn) do(ctx context.Context, f func(context.Context, *session) error) error {
+	_, err := call(ctx, c, func(ctx context.Context, s *session) (struct{}, error) { return struct{}{}, f(ctx, s) })
+	return err
+}
+
+// flush returns once the server has read all that was written before.
+func (c *conn) flush(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, c.settings.Heartbeat)
+	defer cancel()
+	return c.nc.FlushWithContext(ctx)
+}
+
+// Codes of the JetStream API's errors.
+const (
+	codeAccountFull    = 10002
+	codeNoPeers        = 10005
+	codeServerFull     = 10023
+	codeNotForAccount  = 10039
+	codeInvalidConfig  = 10052
+	codeNameInUse      = 10058
+	codeNotClustered   = 10074
+	codeNotEnabled     = 10076
+	codeStoreFailed    = 10077
+	codeConsumerExists = 10148
+)
+
+// classify marks the errors of the JetStream API that only a person can cure.
+func (c *conn) classify(err error) error {
+	var api *jetstream.APIError
+	if !errors.As(err, &api) {
+		if enabled, _ := c.nc.ConnectedServerJetStream(); errors.Is(err, natsgo.ErrNoResponders) && !enabled && c.nc.IsConnected() {
+			return driver.Permanent(fmt.Errorf("%w; the server has no JetStream: start it with -js", err))
+		}
+		return err
+	}
+	switch api.ErrorCode {
+	case codeNotEnabled, codeNotForAccount:
+		return driver.Permanent(fmt.Errorf("%w; start the server with -js and enable JetStream for the account", err))
+	case codeInvalidConfig, codeNotClustered:
+		return driver.Permanent(err)
+	case codeNoPeers, codeNameInUse, codeConsumerExists: // a cluster that is starting, or a race to declare
+		return err
+	}
+	if api.Code == 400 {
+		return driver.Permanent(err)
+	}
+	return err
+}
