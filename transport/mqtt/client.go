@@ -27,7 +27,7 @@ func (e endpoint) open(ctx context.Context, id string, options *paho.ClientOptio
 	username, password := e.transport.Username, e.transport.Password
 	if e.driver.Credentials != nil {
 		var err error
-		if username, password, err = e.driver.Credentials(ctx); err != nil {
+		if username, password, err = e.driver.Credentials(ctx, e.transport.Name); err != nil {
 			return nil, fmt.Errorf("getting credentials: %w", err)
 		}
 	}

@@ -20,7 +20,7 @@ type Driver struct {
 	TLS *tls.Config
 	// Credentials, if set, replaces the configured username and password. It is
 	// called for every network connection, possibly concurrently, so they can rotate.
-	Credentials func(ctx context.Context) (username, password string, err error)
+	Credentials func(ctx context.Context, transport string) (username, password string, err error)
 }
 
 // Name returns "mqtt".
