@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"sort"
 	"strings"
 	"sync"
@@ -53,6 +54,7 @@ type page struct {
 	ch     *amqp091.Channel
 	offset uint64 // the browser's tag less the channel's
 	held   int
+	acks   int
 }
 
 func (c *conn) Browse(ctx context.Context, s *driver.Subscription) (driver.Receiver, error) {
@@ -73,23 +75,28 @@ func (b *browser) open(ctx context.Context) (err error) {
 		return err
 	}
 	// A get counts the rest reliably, where a busy queue answers a passive declare with 0.
-	var first amqp091.Delivery
+	if b.remaining, err = b.readOne(); err != nil {
+		_ = b.giveBack()
+	}
+	b.size = max(pageSize, b.remaining/maxPages+1)
+	return err
+}
+
+// readOne makes a page of the next message, if there is one, and counts those behind it.
+func (b *browser) readOne() (behind int, err error) {
+	var d amqp091.Delivery
 	var found bool
 	ch, err := b.conn.consuming.channel(func(ch *amqp091.Channel) (err error) {
-		first, found, err = ch.Get(b.queue, false)
+		d, found, err = ch.Get(b.queue, false)
 		return err
 	})
 	if err != nil {
-		_ = b.giveBack()
-		return err
+		return 0, err
 	}
-	p := b.addPage(ch)
-	if found {
-		b.remaining = int(first.MessageCount)
-		b.size = max(pageSize, b.remaining/maxPages+1)
-		b.took(p, &first, true)
+	if p := b.addPage(ch); found {
+		b.took(p, &d, true)
 	}
-	return nil
+	return int(d.MessageCount), nil
 }
 
 // acquire keeps other browsers out, in any process: two would each see a part
@@ -235,6 +242,7 @@ func (b *browser) Ack(_ context.Context, tags []uint64, _ int) error {
 			return b.failed(err)
 		}
 		p.held--
+		p.acks++
 	}
 	return nil
 }
@@ -249,16 +257,42 @@ func (b *browser) giveBack() error {
 	for b.err == nil && b.remaining > 0 && !b.intoFresh {
 		b.err = b.readPage(10*b.size, false)
 	}
+	errs := []error{b.awaitAcks()}
 	b.mu.Lock()
 	pages := b.pages
 	b.pages = nil
 	b.mu.Unlock()
-	var errs []error
 	for _, p := range pages {
 		errs = append(errs, b.closePage(p))
 	}
 	b.unread, b.err = nil, errors.New("it is closed")
 	return errors.Join(append(errs, b.lock.Close())...)
+}
+
+// awaitAcks keeps closing from losing acks; see ackBacklog. The queue commits a
+// get after them, and a message that it yields goes back last, in its place.
+func (b *browser) awaitAcks() error {
+	b.mu.Lock()
+	busy := slices.DeleteFunc(slices.Clone(b.pages), func(p *page) bool { return p.acks < ackBacklog })
+	b.mu.Unlock()
+	if len(busy) == 0 {
+		return nil
+	}
+	catchUp := func() error {
+		for _, p := range busy {
+			if _, err := depth(p.ch, b.queue); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if err := catchUp(); err != nil {
+		return err
+	}
+	if _, err := b.readOne(); err != nil {
+		return err
+	}
+	return catchUp()
 }
 
 // closePage waits until the queue has the page back, which it does a moment after the channel closes.

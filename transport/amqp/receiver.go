@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -23,6 +24,7 @@ type receiver struct {
 	ended      <-chan *amqp091.Error
 	cancelled  <-chan string
 	err        error
+	acks       atomic.Int64 // frames sent
 }
 
 func (c *conn) Receiver(ctx context.Context, from driver.Queue, prefetch int) (driver.Receiver, error) {
@@ -161,6 +163,7 @@ func (r *receiver) Ack(_ context.Context, tags []uint64, cumulative int) error {
 	socket.hold()
 	defer socket.release()
 	for i := max(cumulative-1, 0); i < len(tags); i++ {
+		r.acks.Add(1)
 		if err := r.ch.Ack(tags[i], i < cumulative); err != nil {
 			return fmt.Errorf("acknowledging to queue %q: %w", r.queues[0], err)
 		}
@@ -168,8 +171,44 @@ func (r *receiver) Ack(_ context.Context, tags []uint64, cumulative int) error {
 	return nil
 }
 
-// Close closes the channel and cancels nothing first: that would let a standby
-// consumer start on a partition ahead of the messages that go back.
+// Close cancels no consumer first: the broker would give back what is on its way
+// ahead of what we hold, and let a standby start on a partition too early.
 func (r *receiver) Close(ctx context.Context) error {
-	return r.conn.finish(ctx, r.ch.Close)
+	return r.conn.finish(ctx, func() error {
+		if r.acks.Load() >= ackBacklog {
+			_ = r.awaitAcks() // at worst some messages come again
+		}
+		return r.ch.Close()
+	})
+}
+
+// ackBacklog is how many acks a channel lets a quorum queue have uncommitted. It
+// keeps further ones back until those commit, and forgets them if it closes first.
+const ackBacklog = 32
+
+// awaitAcks waits for the commit of commands that do nothing, since acks get no answer.
+func (r *receiver) awaitAcks() error {
+	l := r.layout
+	switch {
+	case l.Partitions > 0:
+		for i, name := range r.queues {
+			// With the lowest priority this consumer only stands by.
+			if _, err := r.ch.Consume(name, "standby"+strconv.Itoa(i), false, false, false, false, nil); err != nil {
+				return err
+			}
+		}
+	case l.Parking != "":
+		// Any such command would take a message from the work queue, but a node's queues share one log.
+		suspects := driver.Queue{Subscription: l.Subscription, Kind: driver.Suspects}.Name()
+		if n, err := depth(r.ch, suspects); err != nil || n > 0 {
+			return err
+		}
+		for range 2 {
+			if _, _, err := r.ch.Get(suspects, false); err != nil {
+				return err
+			}
+		}
+	}
+	_, err := depth(r.ch, r.queues[0])
+	return err
 }

@@ -31,7 +31,7 @@ func TestDeliveriesAreCountedAndNoLimitDropsAMessage(t *testing.T) {
 func TestCloseKeepsABurstOfAcksAndGivesTheRestBackInOrder(t *testing.T) {
 	t.Parallel()
 	for _, partitions := range []int{0, 1} {
-		r, s := connect(t, newVHost(t).URL()), work(func(s *driver.Subscription) { s.Partitions = partitions })
+		r, s := connect(t, newVHost(t).URL()), work(withLadder, func(s *driver.Subscription) { s.Partitions = partitions })
 		r.declare(s)
 		const total, prefetch = 1500, 1000
 		r.send(onEvents, numbered(total)...)
