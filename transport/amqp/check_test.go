@@ -1,0 +1,59 @@
+package amqp_test
+
+import (
+	"crypto/tls"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/switchyard/switchyard/transport/amqp"
+	"github.com/switchyard/switchyard/transport/driver"
+)
+
+func TestCheckRefusesWhatRabbitMQCannotDo(t *testing.T) {
+	type setup struct {
+		*driver.Transport
+		channel *driver.Channel
+		sub     *driver.Subscription
+	}
+	block := func(b amqp.TransportBlock) func(setup) {
+		return func(s setup) { s.Blocks = driver.Blocks{b} }
+	}
+	for want, change := range map[string]func(setup){
+		"":                      func(setup) {},
+		"whole seconds":         block(amqp.TransportBlock{Heartbeat: 1500 * time.Millisecond}),
+		"use quorum or classic": block(amqp.TransportBlock{QueueType: "stream"}),
+		"auth: external is set": block(amqp.TransportBlock{Auth: "external"}),
+		"use amqps://":          func(s setup) { s.TLS = &tls.Config{MinVersion: tls.VersionTLS12} },
+		`"cacertfile"`:          func(s setup) { s.URLs[0].RawQuery = "cacertfile=ca.pem" },
+		"go unnoticed":          func(s setup) { s.URLs[0].RawQuery = "heartbeat=0" },
+		"default exchange":      func(s setup) { s.channel.Address = "" },
+		"starts with amq.":      func(s setup) { s.sub.Address = "amq.work" },
+		"shorter address":       func(s setup) { s.sub.Address = strings.Repeat("q", 250) },
+		"also one of":           func(s setup) { s.sub.Parking = "work" },
+		"49 days":               func(s setup) { s.sub.Rungs[0] = 50 * 24 * time.Hour },
+		"at most 256":           func(s setup) { s.sub.Partitions = 1 << 30 },
+		"full partition":        func(s setup) { s.sub.Partitions, s.sub.MaxDepth = 2, 10 },
+		"use overflow: reject":  func(s setup) { s.sub.Parking, s.sub.MaxDepth, s.sub.ParkOverflow = "", 10, true },
+	} {
+		s := setup{&driver.Transport{URLs: []*url.URL{{Scheme: "amqp", Host: "localhost"}}}, &driver.Channel{Address: "events"}, work(withLadder)}
+		change(s)
+		_, err := amqp.Driver{}.Check(s.Transport, driver.Topology{Channels: []*driver.Channel{s.channel}, Subscriptions: []*driver.Subscription{s.sub}})
+		if want == "" {
+			must(t, err)
+		} else {
+			wantText(t, err, want)
+		}
+	}
+}
+
+func TestClassicQueuesClaimNoDeliveryCount(t *testing.T) {
+	for s, want := range map[*driver.Subscription]bool{work(): true, work(classicQueue): false} {
+		capabilities, err := amqp.Driver{}.Check(&driver.Transport{}, topologyOf(s))
+		must(t, err)
+		if capabilities.CountsDeliveries != want {
+			t.Errorf("with the blocks %v, CountsDeliveries is %t", s.Blocks, !want)
+		}
+	}
+}
