@@ -64,12 +64,7 @@ func errorReply(err error) *envelope.Envelope {
 	} else if own, ok := errors.AsType[coded](err); ok {
 		code = own.code
 	}
-	return &envelope.Envelope{
-		Type:        seam.ErrorType,
-		ContentType: "text/plain",
-		Headers:     map[string]string{seam.CodeHeader: code},
-		Body:        []byte(err.Error()),
-	}
+	return new(seam.ErrorReply(code, err.Error()))
 }
 
 // coded is a failure that the dispatcher found itself.

@@ -32,3 +32,8 @@ func RunFrom(ctx context.Context) Run {
 	run, _ := ctx.Value(RunKey{}).(Run)
 	return run
 }
+
+// ErrorReply makes the reply to a request that failed.
+func ErrorReply(code, message string) envelope.Envelope {
+	return envelope.Envelope{Type: ErrorType, ContentType: "text/plain", Headers: map[string]string{CodeHeader: code}, Body: []byte(message)}
+}
