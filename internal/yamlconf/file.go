@@ -130,3 +130,6 @@ func (b *Block) Decode(target any) error {
 	d.value(b.node, reflect.ValueOf(target).Elem(), b.path)
 	return errors.Join(d.errs...)
 }
+
+// Has reports whether the file has the key at path.
+func (f *File) Has(path ...string) bool { return f != nil && f.lines[join(path)] > 0 }

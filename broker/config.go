@@ -1,0 +1,182 @@
+package broker
+
+import (
+	"time"
+
+	"github.com/switchyard/switchyard/envelope"
+	"github.com/switchyard/switchyard/internal/yamlconf"
+	"github.com/switchyard/switchyard/transport/driver"
+)
+
+// Config is what a service needs of its brokers. Read one with [LoadConfig] or
+// build it in Go. A zero field has the default that its comment names.
+type Config struct {
+	// Version is the version of the file's format. Default and only value: 1.
+	Version       int                           `yaml:"version"`
+	Transports    map[string]TransportConfig    `yaml:"transports"`
+	Channels      map[string]ChannelConfig      `yaml:"channels"`
+	Subscriptions map[string]SubscriptionConfig `yaml:"subscriptions"`
+	Bridges       map[string]BridgeConfig       `yaml:"bridges"`
+
+	file *yamlconf.File // nil unless it was read from one
+}
+
+// TransportConfig is a connection to one broker or cluster.
+type TransportConfig struct {
+	// URL picks the driver by its scheme. URLs, in its place, are tried in turn.
+	URL  string   `yaml:"url"`
+	URLs []string `yaml:"urls"`
+	// Username and Password take any text, and override those in a URL.
+	Username string     `yaml:"username"`
+	Password string     `yaml:"password"`
+	TLS      *TLSConfig `yaml:"tls"`
+	// Declare set to false only checks that everything exists. Default: true.
+	Declare *bool `yaml:"declare"`
+	// Spool keeps messages on disk while the broker cannot take them. Default: none.
+	Spool *SpoolConfig `yaml:"spool"`
+	// Blocks holds drivers' own settings, such as an amqp.TransportBlock.
+	Blocks driver.Blocks `yaml:",blocks"`
+}
+
+// TLSConfig names PEM files. The server's certificate is always verified.
+type TLSConfig struct {
+	// CAFile holds the authorities to trust. Default: the system's.
+	CAFile string `yaml:"ca_file"`
+	// CertFile and KeyFile are the client's certificate, read anew on each connect.
+	CertFile string `yaml:"cert_file"`
+	KeyFile  string `yaml:"key_file"`
+	// ServerName is the name to verify. Default: the URL's host.
+	ServerName string `yaml:"server_name"`
+}
+
+// SpoolConfig places a transport's spool.
+type SpoolConfig struct {
+	// Dir is a folder for this transport of this process alone.
+	Dir string `yaml:"dir"`
+	// MaxBytes bounds the stored messages. Default: 1 GiB.
+	MaxBytes int64 `yaml:"max_bytes"`
+}
+
+// Delivery is how much loss a channel or subscription accepts.
+type Delivery string
+
+// The values of delivery.
+const (
+	AtLeastOnce Delivery = "at-least-once"
+	// AtMostOnce accepts loss. A channel then resends nothing, and a
+	// subscription only logs and counts a failure unless Failures is set.
+	AtMostOnce Delivery = "at-most-once"
+)
+
+// Unroutable is what becomes of a message that no subscription takes.
+type Unroutable string
+
+// The values of unroutable.
+const (
+	// UnroutableDrop counts and logs it, where the broker tells.
+	UnroutableDrop Unroutable = "drop"
+	// UnroutableError fails the publish with transport.ErrUnroutable.
+	UnroutableError Unroutable = "error"
+)
+
+// ChannelConfig is a named place to publish to.
+type ChannelConfig struct {
+	// Transport may be left out where there is only one.
+	Transport string `yaml:"transport"`
+	// Address is the exchange, stream or topic prefix; "" is no prefix.
+	// Default: the channel's name.
+	Address *string `yaml:"address"`
+	// Declare set to false attaches to what someone else declared, and passes
+	// topics on unchecked. Default: the transport's.
+	Declare *bool `yaml:"declare"`
+	// Delivery defaults to [AtLeastOnce].
+	Delivery Delivery `yaml:"delivery"`
+	// Window is the most unconfirmed messages. Default: 256.
+	Window int `yaml:"window"`
+	// Persistent set to false lets messages vanish when the broker restarts. Default: true.
+	Persistent *bool `yaml:"persistent"`
+	// Unroutable defaults to [UnroutableDrop].
+	Unroutable Unroutable `yaml:"unroutable"`
+	// Format defaults to [envelope.FormatEnvelope].
+	Format envelope.Format `yaml:"format"`
+	// From makes messages of other channels of the transport flow into this one.
+	From []BindingConfig `yaml:"from"`
+	// MaxBytes is the largest body. Default: 16 MiB, or the broker's limit if lower.
+	MaxBytes int           `yaml:"max_bytes"`
+	Blocks   driver.Blocks `yaml:",blocks"`
+}
+
+// BindingConfig selects messages of a channel.
+type BindingConfig struct {
+	Channel string `yaml:"channel"`
+	// Topics are patterns. Default: all.
+	Topics []string `yaml:"topics"`
+}
+
+// Overflow is what happens at a subscription's MaxDepth.
+type Overflow string
+
+// The values of overflow.
+const (
+	// OverflowReject fails the publish with transport.ErrFull.
+	OverflowReject Overflow = "reject"
+	// OverflowPark moves the excess to the parking lot.
+	OverflowPark Overflow = "park"
+)
+
+// SubscriptionConfig is a named, durable interest in topics of a channel.
+type SubscriptionConfig struct {
+	Channel string `yaml:"channel"`
+	// Address is the queue or consumer. Default: the subscription's name.
+	Address string `yaml:"address"`
+	// Declare set to false attaches to a queue that someone else declared and
+	// bound. Its rungs and parking lot still follow their transport's Declare.
+	// Default: the transport's.
+	Declare *bool `yaml:"declare"`
+	// Topics are patterns, in which * is one word and a final # is zero or more. Default: all.
+	Topics []string `yaml:"topics"`
+	// Type is given to messages that carry none.
+	Type string `yaml:"type"`
+	// Retry is the ladder: the delay before each retry. Nil is 5s, 30s and 2m;
+	// an empty list parks at the first failure.
+	Retry []time.Duration `yaml:"retry"`
+	// Parking names the parking lot. Default: the subscription's name and ".parking".
+	Parking string `yaml:"parking"`
+	// Failures is the transport that keeps rungs and parking lot. Default: its own.
+	Failures string `yaml:"failures"`
+	// Concurrency is the most handlers at once. Default: 16.
+	Concurrency int `yaml:"concurrency"`
+	// Prefetch is the most unacked messages. Default: 256, or 8 for each handler if that is more.
+	Prefetch int `yaml:"prefetch"`
+	// Timeout ends a handler's context. Default: 30s.
+	Timeout time.Duration `yaml:"timeout"`
+	// Ordered retries a failed message in place, holding back those with its
+	// correlation id. Messages with none then run one at a time.
+	Ordered bool `yaml:"ordered"`
+	// Partitions gives each correlation id to one instance at a time. Default: none.
+	Partitions int `yaml:"partitions"`
+	// MaxDepth bounds the waiting messages. Default: no bound.
+	MaxDepth int `yaml:"max_depth"`
+	// Overflow defaults to [OverflowReject].
+	Overflow Overflow `yaml:"overflow"`
+	// Delivery defaults to [AtLeastOnce].
+	Delivery Delivery      `yaml:"delivery"`
+	Blocks   driver.Blocks `yaml:",blocks"`
+}
+
+// BridgeConfig forwards a subscription's messages, undecoded, to a channel.
+// Several bridges can share a subscription, and each that matches forwards.
+type BridgeConfig struct {
+	Subscription string `yaml:"subscription"`
+	// Match is a pattern in which {name} is one word, kept for the templates
+	// below, as in "{device}.vitals". Default: all.
+	Match string `yaml:"match"`
+	// To is the channel.
+	To string `yaml:"to"`
+	// Topic is a template such as "vitals.{device}.reading". A final # stands
+	// for what the # of Match took. Default: the topic as it is.
+	Topic string `yaml:"topic"`
+	// Type and CorrelationID are templates too. Default: as they are.
+	Type          string `yaml:"type"`
+	CorrelationID string `yaml:"correlation_id"`
+}
