@@ -169,7 +169,10 @@ func same(m *driver.Message, r *amqp091.Return) bool {
 // message, someone has deleted it, and declaring and sending again saves the message.
 func (s *sender) unroutable(m *driver.Message) error {
 	ours := func(sub *driver.Subscription) bool {
-		if s.to.Channel != nil || s.key == sub.Address {
+		switch {
+		case s.to.Channel != nil: // some types of exchange return what they will yet deliver
+			return !sub.Existing && !s.to.Channel.Existing
+		case s.key == sub.Address:
 			return !sub.Existing
 		}
 		return !sub.FailuresExist

@@ -194,7 +194,7 @@ func missing(err error) bool {
 func (s step) explain(err error) error {
 	switch code, reason := refusal(err); {
 	case s.create == nil && missing(err):
-		return driver.Permanent(fmt.Errorf("%s does not exist, and the configuration leaves it to someone else; create it, or let Switchyard declare it", s.what))
+		return driver.Permanent(fmt.Errorf("%s does not exist, and declare: false leaves it to someone else; create it, or remove that setting", s.what))
 	case s.hashes && strings.Contains(reason, "exchange type"):
 		return driver.Permanent(fmt.Errorf("partitions need a plugin for %s; run `rabbitmq-plugins enable rabbitmq_consistent_hash_exchange` on every node", s.what))
 	case code == amqp091.PreconditionFailed:
@@ -222,7 +222,7 @@ var (
 
 // clash rewords RabbitMQ's complaint about a thing that exists with other arguments.
 func (s step) clash(reason string) string {
-	const wayOut = "RabbitMQ cannot change that in place, so restore the setting, drain and delete it, set another address, or mark it as existing"
+	const wayOut = "RabbitMQ cannot change that in place, so restore the setting, drain and delete it, set another address, or use it as it is with declare: false"
 	m := inequivalent.FindStringSubmatch(reason)
 	if m == nil { // RabbitMQ cuts its text at 255 bytes
 		return fmt.Sprintf("%s differs from the configuration (%s); %s", s.what, reason, wayOut)

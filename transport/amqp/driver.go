@@ -73,7 +73,7 @@ func checkChannel(c *driver.Channel) (errs []error) {
 		errs = append(errs, err)
 	}
 	if c.Address == "" && !c.Existing {
-		errs = append(errs, errors.New("an empty address is RabbitMQ's default exchange, which routes by queue name and not by topic; set an address, or mark the channel as existing"))
+		errs = append(errs, errors.New("an empty address is RabbitMQ's default exchange, which routes by queue name and not by topic; set an address, or declare: false to publish to queues by name"))
 	}
 	errs = append(errs, checkName("exchange", c.Address, c.Existing || builtIn(c.Address))...)
 	for _, from := range c.From {
