@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -32,13 +33,15 @@ func (s *sender) run(life context.Context) {
 	}
 	close(s.done)
 	// amqp091 stops reading the whole connection while a return waits for room.
+	var discarding sync.WaitGroup
 	if s.returns != nil {
-		s.conn.spawn(func() {
-			for range s.returns { //nolint:revive // Discarding is the job.
+		discarding.Go(func() {
+			for range s.returns {
 			}
 		})
 	}
 	_ = s.ch.Close()
+	discarding.Wait()
 }
 
 func (s *sender) listen(life context.Context) error {
