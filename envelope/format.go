@@ -12,10 +12,14 @@ const (
 	FormatEnvelope Format = "envelope"
 	// FormatRaw carries the body alone.
 	FormatRaw Format = "raw"
+	// FormatRealtime is OneBusAway's RealtimeEnvelope. It carries the id, the
+	// time to the millisecond, and a body that is a JSON object with no
+	// top-level member named UUID or timeReceived.
+	FormatRealtime Format = "realtime"
 )
 
 // Formats lists the formats.
-func Formats() []Format { return []Format{FormatEnvelope, FormatRaw} }
+func Formats() []Format { return []Format{FormatEnvelope, FormatRaw, FormatRealtime} }
 
 // Marshal returns e as one payload. The topic travels beside it, not in it.
 func (f Format) Marshal(e Envelope) ([]byte, error) {
@@ -24,6 +28,8 @@ func (f Format) Marshal(e Envelope) ([]byte, error) {
 		return marshalCloudEvent(e)
 	case FormatRaw:
 		return e.Body, nil
+	case FormatRealtime:
+		return marshalRealtime(e)
 	}
 	return nil, f.unknown()
 }
@@ -35,6 +41,8 @@ func (f Format) Unmarshal(payload []byte) (Envelope, error) {
 		return unmarshalCloudEvent(payload)
 	case FormatRaw:
 		return Envelope{Body: payload}, nil
+	case FormatRealtime:
+		return unmarshalRealtime(payload)
 	}
 	return Envelope{}, f.unknown()
 }
