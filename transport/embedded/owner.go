@@ -63,7 +63,7 @@ func (o *owner) start(want settings) (err error) {
 		return fmt.Errorf("starting the server: %w", err)
 	}
 	o.asks = make(chan *natsgo.Msg, 16)
-	o.control, err = natsgo.Connect(next.Address, natsgo.InProcessServer(o.server), natsgo.UserInfo(user, next.Token),
+	o.control, err = natsgo.Connect(next.Address, natsgo.UserInfo(user, next.Token),
 		natsgo.NoReconnect(), natsgo.Timeout(time.Minute), natsgo.ErrorHandler(func(*natsgo.Conn, *natsgo.Subscription, error) {}))
 	if err == nil {
 		_, err = o.control.ChanSubscribe(extendSubject, o.asks)
