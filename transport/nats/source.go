@@ -169,19 +169,25 @@ func (s *source) notice(msg *natsgo.Msg) error {
 	}
 }
 
-// parseAck reads the delivery count and the stream sequence from an ack subject:
-// $JS.ACK[.domain.account].stream.consumer.count.sequence.delivery.time.pending
+// parseAck reads the delivery count and the stream sequence from an ack subject.
 func parseAck(subject string) (count int, seq uint64) {
+	return int(ackField(subject, 0)), ackField(subject, 1)
+}
+
+// backlog reads from an ack subject how many messages waited behind that delivery.
+func backlog(subject string) int { return int(ackField(subject, 4)) }
+
+// ackField returns a number, or 0, from
+// $JS.ACK[.domain.account].stream.consumer.count.sequence.delivery.time.pending
+func ackField(subject string, i int) uint64 {
 	skip := 4
 	if strings.Count(subject, ".") > 8 {
 		skip = 6
 	}
-	for range skip {
+	for range skip + i {
 		_, subject, _ = strings.Cut(subject, ".")
 	}
-	first, subject, _ := strings.Cut(subject, ".")
-	second, _, _ := strings.Cut(subject, ".")
-	count, _ = strconv.Atoi(first)
-	seq, _ = strconv.ParseUint(second, 10, 64)
-	return count, seq
+	field, _, _ := strings.Cut(subject, ".")
+	n, _ := strconv.ParseUint(field, 10, 63)
+	return n
 }
