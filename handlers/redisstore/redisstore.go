@@ -57,7 +57,7 @@ func New(client redis.UniversalClient, opts Options) (*Store, error) {
 // Get implements [handlers.Store].
 func (s *Store) Get(ctx context.Context, key handlers.Key) (handlers.Entry, error) {
 	cmd := redis.NewStringCmd(ctx, "get", s.name(key))
-	if err := s.do(ctx, cmd); errors.Is(err, redis.Nil) {
+	if err := run(ctx, s.pipeline, cmd); errors.Is(err, redis.Nil) {
 		return handlers.Entry{}, nil
 	} else if err != nil {
 		return handlers.Entry{}, err
@@ -68,7 +68,7 @@ func (s *Store) Get(ctx context.Context, key handlers.Key) (handlers.Entry, erro
 
 // Put implements [handlers.Store].
 func (s *Store) Put(ctx context.Context, key handlers.Key, value []byte, ttl time.Duration) error {
-	return s.do(ctx, redis.NewStatusCmd(ctx, s.set(key, value, ttl)...))
+	return run(ctx, s.pipeline, redis.NewStatusCmd(ctx, s.set(key, value, ttl)...))
 }
 
 // swapScript is sent whole each time. It is short, and a restarted server or a
@@ -87,7 +87,7 @@ func (s *Store) Swap(ctx context.Context, key handlers.Key, old handlers.Entry, 
 		cmd = redis.NewCmd(ctx, "eval", swapScript, 1, s.name(key), old.Value, value, milliseconds(ttl))
 		cmd.SetFirstKeyPos(3)
 	}
-	if err := s.do(ctx, cmd); errors.Is(err, redis.Nil) {
+	if err := run(ctx, s.pipeline, cmd); errors.Is(err, redis.Nil) {
 		return handlers.Entry{}, handlers.ErrConflict
 	} else if err != nil {
 		return handlers.Entry{}, err
@@ -102,13 +102,26 @@ func (s *Store) List(ctx context.Context, space string) ([]string, error) {
 	var mu sync.Mutex
 	found := map[string]struct{}{} // a scan may return a key twice
 	scan := func(ctx context.Context, node redis.UniversalClient) error {
-		keys := node.Scan(ctx, 0, globEscaper.Replace(prefix)+"*", 10000).Iterator()
-		for keys.Next(ctx) {
-			mu.Lock()
-			found[strings.TrimPrefix(keys.Val(), prefix)] = struct{}{}
-			mu.Unlock()
+		pipeline, err := node.AsyncAutoPipeline()
+		if err != nil {
+			return err
 		}
-		return keys.Err()
+		for cursor := uint64(0); ; {
+			cmd := redis.NewScanCmd(ctx, nil, "scan", cursor, "match", globEscaper.Replace(prefix)+"*", "count", 5000)
+			if err := run(ctx, pipeline, cmd); err != nil {
+				return err
+			}
+			var keys []string
+			keys, cursor = cmd.Val()
+			mu.Lock()
+			for _, key := range keys {
+				found[strings.TrimPrefix(key, prefix)] = struct{}{}
+			}
+			mu.Unlock()
+			if cursor == 0 {
+				return nil
+			}
+		}
 	}
 	var err error
 	if cluster, ok := s.client.(*redis.ClusterClient); ok {
@@ -117,16 +130,16 @@ func (s *Store) List(ctx context.Context, space string) ([]string, error) {
 		err = scan(ctx, s.client)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("redis: %w", err)
+		return nil, err
 	}
 	return slices.Collect(maps.Keys(found)), nil
 }
 
-func (s *Store) do(ctx context.Context, cmd redis.Cmder) error {
+func run(ctx context.Context, pipeline *redis.AutoPipeliner, cmd redis.Cmder) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	err := s.pipeline.Submit(ctx, cmd).WaitContext(ctx)
+	err := pipeline.Submit(ctx, cmd).WaitContext(ctx)
 	if err == nil || errors.Is(err, redis.Nil) {
 		return err
 	}
