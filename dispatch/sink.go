@@ -13,7 +13,7 @@ type sink struct {
 	d   *Dispatcher
 	sub seam.Subscription
 
-	ctx      context.Context // ends when Stop gives up
+	ctx      context.Context // ends when Wait gives up
 	abort    context.CancelFunc
 	stopping chan struct{}
 	done     chan struct{} // closed when the last goroutine ends
@@ -25,6 +25,7 @@ type sink struct {
 	solo       bool               // a job that must be alone has started
 	stopped    bool
 	goroutines int
+	settling   int // jobs that a goroutine of their own has taken over
 }
 
 // Attach starts the workers of a subscription. It is how package broker
@@ -41,7 +42,7 @@ func (d *Dispatcher) Attach(sub seam.Subscription) seam.Sink {
 	return s
 }
 
-// spawn runs f in a goroutine that Stop waits for.
+// spawn runs f in a goroutine that Wait waits for.
 func (s *sink) spawn(f func()) {
 	s.d.mu.Lock()
 	s.goroutines++
@@ -185,6 +186,7 @@ func (s *sink) release(j *job, wait time.Duration) {
 	}
 	s.d.mu.Lock()
 	defer s.d.mu.Unlock()
+	s.settling--
 	if wait <= 0 || !s.ready(j) {
 		s.d.lanes.leave(j)
 	}
@@ -212,22 +214,30 @@ func (s *sink) Overdue() int {
 	return n
 }
 
-func (s *sink) Stop(ctx context.Context) error {
+func (s *sink) Stop() {
 	s.d.mu.Lock()
-	if !s.stopped {
-		s.stopped = true
-		close(s.stopping)
-		for s.head != nil {
-			s.d.lanes.leave(s.pop())
-		}
-		s.wake.Broadcast()
+	defer s.d.mu.Unlock()
+	s.stopped = true
+	close(s.stopping)
+	for s.head != nil {
+		s.d.lanes.leave(s.pop())
 	}
-	s.d.mu.Unlock()
+	s.wake.Broadcast()
+}
+
+func (s *sink) Wait(ctx context.Context) error {
 	defer s.abort()
 	select {
 	case <-s.done:
 		return nil
 	case <-ctx.Done():
+	}
+	s.d.mu.Lock()
+	busy := len(s.turns) > 0 || s.settling > 0
+	s.d.mu.Unlock()
+	if busy {
 		return ctx.Err()
 	}
+	<-s.done // only idle workers are left
+	return nil
 }

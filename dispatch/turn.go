@@ -72,6 +72,7 @@ func (t *turn) conclude() {
 		}
 		s.d.mu.Lock()
 		t.jobs[i] = nil
+		s.settling++
 		s.d.mu.Unlock()
 		s.spawn(func() { s.release(j, d.settle(sent)) })
 	}

@@ -36,6 +36,7 @@ type Consumer struct {
 	suspects suspects
 
 	stopping atomic.Bool
+	stopped  atomic.Bool // no handler starts any more
 	done     chan struct{}
 	err      error
 }
@@ -170,7 +171,9 @@ func (c *Consumer) drain(why error) {
 	for _, f := range c.feeds {
 		f.finishVolatile()
 	}
-	if c.err = why; c.sink.Stop(c.patience) != nil {
+	c.sink.Stop()
+	c.stopped.Store(true)
+	if c.err = why; c.sink.Wait(c.patience) != nil {
 		c.err = fmt.Errorf("subscription %q: %w", c.sub.name, errCutShort)
 	}
 	c.endLife()

@@ -153,7 +153,7 @@ func (s *subscription) health() SubscriptionHealth {
 		}
 		err = cmp.Or(err, f.problem())
 	}
-	if c.stopping.Load() {
+	if c.stopped.Load() {
 		return h
 	}
 	if h.State = StateUp; err != nil {

@@ -29,9 +29,11 @@ type Sink interface {
 	Deliver(deliveries []Delivery)
 	// Overdue counts the handlers that run on well past their time-out.
 	Overdue() int
-	// Stop forgets what has not started, and waits until the rest is settled.
-	// If ctx ends first it cancels the handlers and returns ctx's error.
-	Stop(ctx context.Context) error
+	// Stop forgets what has not started, and all that is delivered later.
+	Stop()
+	// Wait follows Stop, and returns when what had started is settled. If ctx
+	// ends first it cancels the handlers, and returns ctx's error if there were any.
+	Wait(ctx context.Context) error
 }
 
 // Info describes a delivery. It belongs to the dispatcher from Deliver on.
