@@ -1,0 +1,86 @@
+package embedded_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"testing"
+
+	"github.com/switchyard/switchyard/broker"
+	"github.com/switchyard/switchyard/dispatch"
+	"github.com/switchyard/switchyard/internal/testserver"
+	"github.com/switchyard/switchyard/transport"
+	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/embedded"
+)
+
+var options = broker.Options{Drivers: []driver.Driver{embedded.Driver{}}, Logger: slog.New(slog.DiscardHandler)}
+
+// listen opens a broker and returns it with a wait for a greeting.
+func listen(t *testing.T, url string) (*broker.Broker, func(string)) {
+	t.Helper()
+	b, err := broker.Open(patient(t), config(url), options)
+	check(t, err)
+	t.Cleanup(func() { check(t, b.Close(patient(t))) })
+	var heard sync.Map
+	d := dispatch.New()
+	dispatch.Handle(d, greetings, func(_ context.Context, m *dispatch.Message[string]) error {
+		heard.Store(m.Body, true)
+		return nil
+	})
+	_, err = b.Subscribe(patient(t), "hello.work", d)
+	check(t, err)
+	return b, func(want string) {
+		t.Helper()
+		testserver.Eventually(t, want+" is handled", func() bool { _, ok := heard.Load(want); return ok })
+	}
+}
+
+func TestABrokerLosesNothingWhenItTakesOverFromAKilledOwner(t *testing.T) {
+	t.Parallel()
+	url, address := "embedded:"+t.TempDir(), testserver.Addr(t)
+	owner := hold(t, url+"?mqtt="+address)
+	b, await := listen(t, url)
+	var receipts []*transport.Receipt
+	for i := range 1000 {
+		if i == 500 {
+			owner.Kill()
+		}
+		receipts = append(receipts, b.PublishAsync(patient(t), "hello", greetings.New(fmt.Sprint(i))))
+	}
+	for i, receipt := range receipts {
+		check(t, receipt.Wait(patient(t)))
+		await(fmt.Sprint(i))
+	}
+	_, err := mqtt(t, address, "", "")
+	check(t, err)
+}
+
+func TestAFolderOfFormatOneStillOpens(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	check(t, os.CopyFS(dir, os.DirFS("testdata/format1")))
+	b, await := listen(t, "embedded:"+dir)
+	await("waiting")
+	lot, err := b.Parking("hello.work")
+	check(t, err)
+	_, err = lot.Replay(patient(t), transport.Selection{Error: "not today"}, transport.ReplayOptions{})
+	check(t, err)
+	await("parked")
+}
+
+func TestSettingsAreThoseOfNATSAndTLSIsRefused(t *testing.T) {
+	t.Parallel()
+	for keys, want := range map[string]string{
+		"nats: {replicas: 9}":    "from 1 to 5",
+		"embedded: {sync: true}": "sync",
+		"tls: {server_name: x}":  "no TLS",
+	} {
+		c, err := broker.ParseConfig("test.yaml", fmt.Appendf(nil, `transports: {main: {url: "embedded:%s", %s}}`, t.TempDir(), keys))
+		check(t, err)
+		_, err = broker.Open(patient(t), c, options)
+		wantError(t, err, want)
+	}
+}
