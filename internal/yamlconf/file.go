@@ -5,6 +5,7 @@ package yamlconf
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -41,7 +42,7 @@ func Decode[T any](name string, data []byte, target *T) (*File, error) {
 		return nil, fmt.Errorf("%s: the file is over the limit of %d MiB", name, MaxBytes>>20)
 	}
 	var doc yaml.Node
-	parser := yaml.NewDecoder(bytes.NewReader(data))
+	parser := yaml.NewDecoder(bytes.NewReader(respellJSON(data)))
 	if err := parser.Decode(&doc); errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("%s: the file is empty", name)
 	} else if err != nil {
@@ -56,6 +57,21 @@ func Decode[T any](name string, data []byte, target *T) (*File, error) {
 	d := decoder{file: f}
 	d.value(doc.Content[0], reflect.ValueOf(target).Elem(), nil)
 	return f, errors.Join(d.errs...)
+}
+
+var jsonString = regexp.MustCompile(`"(?:\\.|[^"\\])*"`)
+
+// respellJSON keeps a JSON file's lines, but writes its strings as YAML does:
+// the parser knows neither \/ nor surrogate pairs, which JSON writers emit.
+func respellJSON(data []byte) []byte {
+	if !json.Valid(bytes.TrimPrefix(data, []byte("\ufeff"))) {
+		return data
+	}
+	return jsonString.ReplaceAllFunc(data, func(quoted []byte) []byte {
+		var text string
+		_ = json.Unmarshal(quoted, &text) // the file is valid
+		return []byte(strconv.Quote(text))
+	})
 }
 
 var (

@@ -91,9 +91,15 @@ func (w Words) Text(text string) string {
 // Topic fills in the words so that each stays within one word.
 func (w Words) Topic(topic string) string {
 	head, hasRest := cutRest(topic)
-	words := envelope.Words(head)
-	for i, word := range words {
-		words[i] = w.Text(word)
+	escaped := placeholder.ReplaceAllStringFunc(head, func(name string) string {
+		if word := w.words[w.pattern.places[name]]; word != "" {
+			return envelope.Topic(word)
+		}
+		return ""
+	})
+	words := envelope.Words(escaped)
+	if head != "" && escaped == "" {
+		words = []string{""}
 	}
 	if hasRest {
 		words = append(words, w.words[w.pattern.places[rest]:]...)
