@@ -17,10 +17,14 @@ import (
 
 	"github.com/switchyard/switchyard/internal/testserver"
 	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/embedded"
 	"github.com/switchyard/switchyard/transport/mqtt"
 )
 
 func TestMain(m *testing.M) {
+	if url := os.Getenv(deviceVariable); url != "" {
+		log.Fatal(runDevice(url))
+	}
 	if err := flag.Set("rapid.seed", "1"); err != nil {
 		log.Fatal(err)
 	}
@@ -37,19 +41,26 @@ var (
 	mosquitto = testserver.Share(func(t testing.TB) *testserver.Mosquitto {
 		return testserver.StartMosquitto(t, testserver.MosquittoOptions{Config: "max_inflight_messages 1000"})
 	})
-	nats = testserver.Share(func(t testing.TB) *testserver.NATS {
-		return testserver.StartNATS(t, testserver.NATSOptions{MQTT: true})
+	// embeddedURL is the MQTT port of an embedded server.
+	embeddedURL = testserver.Share(func(t testing.TB) string {
+		dir, err := os.MkdirTemp("", "switchyard-mqtt")
+		must(t, err)
+		t.Cleanup(func() { _ = os.RemoveAll(dir) })
+		server, err := embedded.Dial(context.Background(), "embedded:"+dir+"?mqtt="+testserver.Addr(t), embedded.Options{})
+		must(t, err)
+		t.Cleanup(func() { server.Close() })
+		return "mqtt://" + server.MQTTAddr()
 	})
 )
 
-// onBoth runs test on Mosquitto and on the MQTT port of nats-server, which is what embedded runs.
+// onBoth runs test on Mosquitto and on the embedded server.
 func onBoth(t *testing.T, test func(t *testing.T, url string)) {
 	t.Helper()
 	t.Run("mosquitto", func(t *testing.T) { t.Parallel(); test(t, mosquitto(t).URL()) })
-	t.Run("nats-server", func(t *testing.T) { t.Parallel(); test(t, nats(t).MQTTURL()) })
+	t.Run("embedded", func(t *testing.T) { t.Parallel(); test(t, embeddedURL(t)) })
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

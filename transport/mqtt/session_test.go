@@ -191,6 +191,22 @@ func TestASlowMessageIsNotHandedOutAgain(t *testing.T) {
 	r.expectNothing(receiver, time.Second)
 }
 
+func TestASlowMessageSurvivesTheReuseOfItsPacketID(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testserver.StartMosquitto(t, testserver.MosquittoOptions{Config: "max_inflight_messages 2000"}).URL())
+	conn := r.connect()
+	receiver := r.receiver(conn, 2000)
+	r.send(conn, nil, "slow")
+	r.expect(receiver, "slow")
+	topics := numbered(1 << 10)
+	for range 1 << 6 {
+		r.send(conn, nil, topics...)
+		r.ack(receiver, r.expect(receiver, topics...)...)
+	}
+	must(t, receiver.Close(patient(t)))
+	r.expect(r.receiver(conn, 1), "slow")
+}
+
 func TestAtMostOnceUsesQoS0(t *testing.T) {
 	url := mosquitto(t).URL()
 	r := newRig(t, url)
