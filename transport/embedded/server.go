@@ -82,6 +82,8 @@ func serverOptions(r *record) (*server.Options, error) {
 			host, port, _ := net.SplitHostPort(r.MQTTAddress) // as a listener gave it
 			o.MQTT.Host = host
 			o.MQTT.Port, _ = strconv.Atoi(port)
+			// What a client left unacked comes again only after this, not when it reconnects.
+			o.MQTT.AckWait = 3 * time.Second
 		}
 	}
 	return o, nil
