@@ -136,7 +136,7 @@ func TestAnEvictionLoopIsNamedAndLosesNothing(t *testing.T) {
 		fromB, rival := subscribe(t, b)
 		topics := numbered(50)
 		publish(t, a, topics...)
-		testserver.Eventually(t, "the loop is in a log", func() bool { return first.log.count("eviction loop")+second.log.count("eviction loop") > 0 })
+		testserver.Eventually(t, "the loop is in both logs", func() bool { return first.log.count("eviction loop")*second.log.count("eviction loop") > 0 })
 
 		must(t, rival.Stop(patient(t)))
 		for len(fromB) > 0 {

@@ -181,7 +181,7 @@ func (c *conn) ended(r *receiver) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.receivers, r)
-	if r.watching || r.inbox.isClosed() || !errors.Is(r.client.err(), errDropped) || c.publisher.life.Err() != nil {
+	if r.watching || !errors.Is(r.client.err(), errDropped) || c.publisher.life.Err() != nil {
 		return
 	}
 	s := c.drops[r.clientID]

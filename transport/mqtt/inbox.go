@@ -67,7 +67,7 @@ func signal(c chan struct{}) {
 }
 
 // put takes a, or returns false if there is no room. A repeat of a message that
-// is still here is dropped: the embedded server sends one every 30 seconds.
+// is still here is dropped: the embedded server sends one every few seconds.
 func (in *inbox) put(a arrival, repeat bool) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -170,10 +170,4 @@ func (in *inbox) close() {
 	defer in.mu.Unlock()
 	in.closed, in.waiting, in.head = true, nil, 0
 	signal(in.room)
-}
-
-func (in *inbox) isClosed() bool {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	return in.closed
 }

@@ -110,6 +110,11 @@ func (s *socket) Read(p []byte) (int, error) {
 }
 
 func (s *socket) describe(err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sealed { // we said goodbye first
+		return errClosed
+	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return fmt.Errorf("the broker was silent for the keep-alive time of %s", s.keepAlive)
 	}
