@@ -125,7 +125,7 @@ func (s *socket) describe(err error) error {
 type patientReader struct{ *socket }
 
 func (r patientReader) Read(p []byte) (int, error) {
-	if err := r.Conn.SetReadDeadline(time.Now().Add(r.keepAlive)); err != nil {
+	if err := r.SetReadDeadline(time.Now().Add(r.keepAlive)); err != nil {
 		return 0, err
 	}
 	return r.stream.Read(p)
