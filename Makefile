@@ -30,7 +30,7 @@ fuzz:
 
 chaos:
 	@scripts/install-tools test
-	SWITCHYARD_CHAOS=long go test -count=1 -timeout 2h -v ./internal/chaos -run TestLong
+	SWITCHYARD_CHAOS=long go test -count=1 -timeout 2h -p 1 -v ./internal/chaos ./transport -run "TestLong|TestNothingLeaks"
 
 bench:
 	@scripts/install-tools test >&2
