@@ -185,3 +185,12 @@ func FuzzParseConfig(f *testing.F) {
 		}
 	})
 }
+
+func TestNoDriversBlockIsTakenForAMisspeltKey(t *testing.T) {
+	for _, name := range []string{"amqp", "mqtt", "nats", "embedded", "zeromq", "watermill"} {
+		text := strings.ReplaceAll(`{transports: {t: {url: "memory:", X: {}}}, channels: {c: {X: {}}}, subscriptions: {s: {channel: c, X: {}}}}`, "X", name)
+		if _, err := broker.ParseConfig("test.yaml", []byte(text)); err != nil {
+			t.Error(err)
+		}
+	}
+}

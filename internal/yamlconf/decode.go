@@ -149,7 +149,7 @@ func (d *decoder) fields(n *yaml.Node, v reflect.Value, path []string) {
 		case known:
 			d.value(e.value, field, at)
 		case len(path) == 0 && (strings.HasPrefix(key, "x-") || key == "$schema"): // room for anchors, and for editors
-		case blocks.IsValid() && e.value.Kind == yaml.MappingNode && nearest(key, names) == "":
+		case blocks.IsValid() && e.value.Kind == yaml.MappingNode && !misspelt(key, names):
 			blocks.Set(reflect.Append(blocks, reflect.ValueOf(&Block{file: d.file, path: at, node: e.value})))
 		case strings.Contains(key, ":"): // "password:secret" inside {} is one key
 			d.fail(e.key, path, "a key holds a colon; put a space after it")
@@ -172,6 +172,13 @@ func Suggest(name string, known []string) string {
 		return "there are none to choose from"
 	}
 	return fmt.Sprintf("choose from %q", known[:min(len(known), listed)])
+}
+
+// misspelt is stricter than a suggestion, since it turns a driver's block
+// away: "zeromq" is only three edits from "from".
+func misspelt(name string, known []string) bool {
+	meant := nearest(name, known)
+	return meant != "" && levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(meant)) <= 2
 }
 
 func nearest(name string, known []string) string {
