@@ -122,7 +122,7 @@ type member struct{ name, value, text []byte }
 func (m member) is(name string) bool {
 	// Going through upper case also folds the dotless and the dotted I, as Java does.
 	n := utf8.RuneCount(m.name)
-	return n == len(name) && strings.ToLower(strings.ToUpper(string(m.name))) == strings.ToLower(name)
+	return n == len(name) && strings.EqualFold(strings.ToLower(strings.ToUpper(string(m.name))), name)
 }
 
 // members appends the members of a valid JSON object to list, and returns its

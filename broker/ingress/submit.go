@@ -66,7 +66,7 @@ func (p *Proxy) accept(w http.ResponseWriter, r *http.Request) (status int, text
 	case err != nil:
 		return http.StatusBadRequest, "the body was cut short"
 	case !utf8.Valid(body):
-		return http.StatusBadRequest, "the body is not UTF-8 text"
+		return http.StatusBadRequest, "the body is not UTF-8 text; send it uncompressed, and not as UTF-16 or Latin-1"
 	}
 	if _, err := (envelope.JSON[struct{}]{}).Decode("", body); err != nil {
 		return http.StatusBadRequest, err.Error()
