@@ -43,6 +43,9 @@ type Selection struct {
 	IDs   []string
 	Error string
 	Match func(Parked) bool
+	// Limit is the most messages to pick, oldest first. The rest of the lot is
+	// then not read. Default: no limit.
+	Limit int
 	// Progress, if set, is called for each message that has been replayed or dropped.
 	Progress func(Parked)
 }
@@ -198,6 +201,9 @@ func (p *ParkingLot) remove(ctx context.Context, which Selection, before func(vi
 	}
 	err = p.walk(ctx, func(cursor driver.Receiver, visits []visit) (bool, error) {
 		visits = slices.DeleteFunc(visits, func(v visit) bool { return !selected(v.Parked) })
+		if which.Limit > 0 {
+			visits = visits[:min(len(visits), which.Limit-removed)]
+		}
 		var failure error
 		var receipts []*Receipt
 		// settle acks what is confirmed at the front, waiting for it if asked to.
@@ -230,7 +236,7 @@ func (p *ParkingLot) remove(ctx context.Context, which Selection, before func(vi
 			}
 		}
 		settle(true)
-		return true, failure
+		return which.Limit <= 0 || removed < which.Limit, failure
 	})
 	return removed, err
 }

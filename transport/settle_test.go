@@ -206,6 +206,22 @@ func TestAnInterruptedReplayKeepsWhatWasNotConfirmed(t *testing.T) {
 	})
 }
 
+func TestALimitPicksTheOldestAndEndsTheWalk(t *testing.T) {
+	simulate(t, func(r *rig) {
+		b := r.open("", "", "retry: []")
+		r.consume(b, fail)
+		r.must(r.publish(b, make([]string, 300)...))
+		r.ran(time.Second)
+		lot, err := b.Parking("s")
+		r.must(err)
+		seen := 0
+		n, err := lot.Drop(r.Context(), transport.Selection{Limit: 70, Match: func(transport.Parked) bool { seen++; return true }})
+		if depths := r.depths(b); n != 70 || err != nil || depths.Parked != 230 || seen == 300 {
+			r.Errorf("dropped %d after seeing %d, error %v, depths %+v", n, seen, err, depths)
+		}
+	})
+}
+
 func TestASubscriptionCanBeAddedAndIsConsumedOnceAtATime(t *testing.T) {
 	simulate(t, func(r *rig) {
 		b := r.open("", "", "")
