@@ -10,8 +10,6 @@ package ingress
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"crypto/subtle"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -27,6 +25,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/switchyard/switchyard/broker"
+	"github.com/switchyard/switchyard/broker/internal/web"
 	"github.com/switchyard/switchyard/envelope"
 	"github.com/switchyard/switchyard/internal/yamlconf"
 )
@@ -62,7 +61,6 @@ type Proxy struct {
 	options   Options
 	transport string
 	spool     *broker.SpoolConfig
-	tokenHash [sha256.Size]byte
 	mux       *http.ServeMux
 	pending   *semaphore.Weighted
 	warnings  rate.Sometimes
@@ -88,7 +86,7 @@ func New(b *broker.Broker, o Options) (*Proxy, error) {
 	o.Logger = cmp.Or(o.Logger, slog.Default()).With("channel", o.Channel)
 	p := &Proxy{
 		broker: b, options: o, transport: channel.Transport, spool: config.Transports[channel.Transport].Spool,
-		tokenHash: sha256.Sum256([]byte(strings.TrimSpace(o.Token))), mux: http.NewServeMux(),
+		mux:     http.NewServeMux(),
 		pending: semaphore.NewWeighted(int64(o.MaxPendingBytes)), warnings: rate.Sometimes{Interval: 10 * time.Second},
 	}
 	p.mux.HandleFunc("GET /health", p.health)
@@ -114,11 +112,5 @@ func (o Options) check() error {
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) { p.mux.ServeHTTP(w, r) }
 
 func (p *Proxy) authorized(r *http.Request) bool {
-	if p.options.Token == "" {
-		return true
-	}
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	// Comparing hashes hides the token's length too.
-	hash := sha256.Sum256([]byte(strings.TrimSpace(token)))
-	return subtle.ConstantTimeCompare(hash[:], p.tokenHash[:]) == 1 && strings.EqualFold(scheme, "Bearer")
+	return p.options.Token == "" || web.Bears(r, p.options.Token)
 }
