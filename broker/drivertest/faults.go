@@ -111,6 +111,7 @@ func silence(r *rig) {
 }
 
 func slowMessage(r *rig) {
+	r.need(!r.caps.OneAtATime, "several unacked deliveries: it is OneAtATime")
 	r.need(r.caps.Durable, "Durable")
 	r.subscription("work", broker.SubscriptionConfig{Prefetch: 4})
 	b := r.open()

@@ -105,6 +105,7 @@ func stepsAside(r *rig) {
 }
 
 func orderedHolds(r *rig) {
+	r.need(!r.caps.OneAtATime, "several unacked deliveries: it is OneAtATime")
 	r.subscription("work", broker.SubscriptionConfig{Ordered: true, Retry: []time.Duration{10 * time.Millisecond, 10 * time.Millisecond}})
 	b := r.open()
 	in, otherRan := newInbox(), make(chan struct{})

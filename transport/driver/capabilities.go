@@ -38,6 +38,9 @@ type Capabilities struct {
 	// too, so it connects before them and closes after them.
 	InProcess bool
 
+	// OneAtATime is a limit: whatever the prefetch, a Receiver delivers the next
+	// message only once the last is acked, so a slow one holds back the rest.
+	OneAtATime bool
 	// AckTimeout is how long a delivery can stay unacked, or 0 for ever.
 	AckTimeout time.Duration
 	// MaxBody is the largest body in bytes, or 0 for no limit.
