@@ -16,6 +16,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/internal/amqpwire"
 )
 
 const (
@@ -210,7 +211,7 @@ func (b *browser) Receive(ctx context.Context, buf []driver.Delivery) (int, erro
 	for i := range n {
 		d := &b.unread[i]
 		buf[i] = driver.Delivery{Tag: d.DeliveryTag}
-		decode(d, &buf[i].Message, false)
+		amqpwire.Decode(d, &buf[i].Message, false)
 		buf[i].Topic = overflowTopic(d)
 	}
 	clear(b.unread[:n])
@@ -220,10 +221,10 @@ func (b *browser) Receive(ctx context.Context, buf []driver.Delivery) (int, erro
 
 // overflowTopic returns the topic of a message that the broker itself parked.
 func overflowTopic(d *amqp091.Delivery) string {
-	if deaths, _ := d.Headers[headerDeath].([]any); len(deaths) > 0 {
+	if deaths, _ := d.Headers[amqpwire.HeaderDeath].([]any); len(deaths) > 0 {
 		death, _ := deaths[0].(amqp091.Table)
 		if keys, _ := death["routing-keys"].([]any); len(keys) > 0 {
-			return text(keys[0])
+			return amqpwire.Text(keys[0])
 		}
 	}
 	return ""

@@ -13,6 +13,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/internal/amqpwire"
 )
 
 // An inFlight message waits for its confirm.
@@ -67,7 +68,7 @@ func (s *sender) listen(life context.Context) error {
 		case d, ok := <-replies:
 			if ok {
 				var m driver.Message
-				decode(&d, &m, true)
+				amqpwire.Decode(&d, &m, true)
 				s.onReply(m)
 			} else if replies = nil; !s.ch.IsClosed() {
 				return errors.New("RabbitMQ cancelled the consumer of replies")
@@ -86,7 +87,7 @@ func (s *sender) listen(life context.Context) error {
 // settleConfirmed reports the oldest messages while their fate is known, and
 // returns what to wait on for the next, if there is one.
 func (s *sender) settleConfirmed(life context.Context) (<-chan struct{}, error) {
-	for !s.encoder.reply {
+	for !s.encoder.Reply {
 		m, ok := s.first()
 		if !ok {
 			break
@@ -156,12 +157,12 @@ func (s *sender) markReturned(r *amqp091.Return) {
 }
 
 func same(m *driver.Message, r *amqp091.Return) bool {
-	if text(r.Headers[headerID]) != m.ID || text(r.Headers[headerCorrelation]) != m.CorrelationID ||
+	if amqpwire.Text(r.Headers[amqpwire.HeaderID]) != m.ID || amqpwire.Text(r.Headers[amqpwire.HeaderCorrelation]) != m.CorrelationID ||
 		r.Type != m.Type || !bytes.Equal(r.Body, m.Body) {
 		return false
 	}
 	for name, value := range m.Headers {
-		if field, ok := r.Headers[wireName(name)]; !ok || text(field) != value {
+		if field, ok := r.Headers[amqpwire.WireName(name)]; !ok || amqpwire.Text(field) != value {
 			return false
 		}
 	}

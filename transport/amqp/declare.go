@@ -10,6 +10,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/internal/amqpwire"
 )
 
 // A step is one exchange, queue or binding of a topology.
@@ -85,7 +86,7 @@ func exchangeStep(name, kind string, args amqp091.Table, existing bool) step {
 }
 
 func hashStep(l layout) step {
-	args := amqp091.Table{"alternate-exchange": l.partitionMark(), "hash-" + l.settings.PartitionBy: headerCorrelation}
+	args := amqp091.Table{"alternate-exchange": l.partitionMark(), "hash-" + l.settings.PartitionBy: amqpwire.HeaderCorrelation}
 	s := exchangeStep(l.hashExchange(), "x-consistent-hash", args, l.Existing)
 	s.hashes = true
 	return s

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/internal/amqpwire"
 )
 
 // Driver connects to RabbitMQ. Its zero value is ready to use.
@@ -30,7 +31,7 @@ func (Driver) Name() string { return driverName }
 func (Driver) Schemes() []string { return []string{"amqp", "amqps"} }
 
 const (
-	maxName       = 255 // of a queue, exchange, routing key, property or header
+	maxName       = amqpwire.MaxName
 	maxPartitions = 256
 	maxDelay      = math.MaxUint32 * time.Millisecond
 )

@@ -11,6 +11,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/internal/amqpwire"
 )
 
 // A receiver consumes one or more queues on an AMQP channel of its own, so that
@@ -136,13 +137,13 @@ func (r *receiver) atHand(buf []driver.Delivery) int {
 }
 
 func (r *receiver) convert(d *amqp091.Delivery, out *driver.Delivery) {
-	decode(d, &out.Message, false)
+	amqpwire.Decode(d, &out.Message, false)
 	out.Tag, out.Count, out.Retained = d.DeliveryTag, 0, false
 	if r.layout.Subscription == nil || r.fromChannel(d) {
 		out.Topic = d.RoutingKey
 	}
 	// On a first delivery the header can only be a copy that some publisher made.
-	if earlier, ok := d.Headers[headerDeliveries].(int64); ok && d.Redelivered {
+	if earlier, ok := d.Headers[amqpwire.HeaderDeliveries].(int64); ok && d.Redelivered {
 		out.Count = int(earlier) + 1
 	} else if r.layout.settings.QueueType == quorum {
 		out.Count = 1

@@ -10,6 +10,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/internal/amqpwire"
 )
 
 // directReplyTo is RabbitMQ's pseudo-queue for replies to a channel.
@@ -22,7 +23,7 @@ type sender struct {
 	to            driver.Target // zero for replies
 	target        string        // to, in words
 	exchange, key string        // key is empty where the topic is the key
-	encoder       encoder
+	encoder       amqpwire.Encoder
 	outcomes      driver.Outcomes
 	onReply       func(driver.Message) // set for requests
 
@@ -60,20 +61,20 @@ func (c *conn) newSender(to driver.Target, outcomes driver.Outcomes) *sender {
 	frame := c.publishing.Config.FrameSize
 	s := &sender{
 		conn: c, to: to, outcomes: outcomes, wake: make(chan struct{}, 1), done: make(chan struct{}),
-		encoder: encoder{mode: amqp091.Persistent, maxHeaders: frame - frame/8, table: amqp091.Table{}},
+		encoder: amqpwire.Encoder{Mode: amqp091.Persistent, MaxHeaders: frame - frame/8},
 	}
 	switch {
 	case to.Channel != nil:
 		s.exchange, s.target = to.Channel.Address, fmt.Sprintf("exchange %q", to.Channel.Address)
 		if to.Channel.Transient {
-			s.encoder.mode = amqp091.Transient
+			s.encoder.Mode = amqp091.Transient
 		}
 	case to.Queue.Subscription != nil:
 		s.exchange, s.key = c.layout(to.Queue.Subscription).entrance(to.Queue)
 		s.target = fmt.Sprintf("queue %q", s.key)
-		s.encoder.maxHeaders = frame - frame/32
+		s.encoder.MaxHeaders = frame - frame/32
 	default:
-		s.target, s.encoder.mode, s.encoder.reply = "a reply queue", amqp091.Transient, true
+		s.target, s.encoder.Mode, s.encoder.Reply = "a reply queue", amqp091.Transient, true
 	}
 	return s
 }
@@ -97,7 +98,7 @@ func (s *sender) open(ctx context.Context) (driver.Sender, error) {
 
 func (s *sender) prepare(ch *amqp091.Channel) (err error) {
 	s.ended = ch.NotifyClose(make(chan *amqp091.Error, 1))
-	if s.encoder.reply {
+	if s.encoder.Reply {
 		return nil // a reply is not worth a confirm: its caller has a deadline
 	}
 	s.returns = ch.NotifyReturn(make(chan amqp091.Return, 64))
@@ -137,7 +138,7 @@ func (s *sender) write(ctx context.Context, batch []driver.Outgoing) (n int, err
 		}
 		size += 256 + len(p.Body)
 	}
-	if s.encoder.reply {
+	if s.encoder.Reply {
 		err = socket.flush()
 		s.confirmWritten(err == nil)
 	} else {
@@ -152,12 +153,12 @@ func (s *sender) write(ctx context.Context, batch []driver.Outgoing) (n int, err
 
 func (s *sender) encode(m *driver.Message, maxBody int) (key string, p amqp091.Publishing, err error) {
 	if key = s.keyOf(m); len(key) > maxName {
-		return key, p, tooLong("topic", key)
+		return key, p, amqpwire.TooLong("topic", key)
 	}
 	if len(m.Body) > maxBody {
 		return key, p, tooLarge(m, maxBody)
 	}
-	p, err = s.encoder.encode(m)
+	p, err = s.encoder.Encode(m)
 	if s.onReply != nil && !m.Deadline.IsZero() && !s.mayBeParked(m) {
 		p.Expiration = strconv.FormatInt(milliseconds(time.Until(m.Deadline)), 10)
 	}
@@ -185,7 +186,7 @@ func (s *sender) publish(m driver.Outgoing, key string, p amqp091.Publishing) er
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Replies are not mandatory: 3.10 returns those that it has delivered.
-	confirm, err := s.ch.PublishWithDeferredConfirm(s.exchange, key, !s.encoder.reply, false, p)
+	confirm, err := s.ch.PublishWithDeferredConfirm(s.exchange, key, !s.encoder.Reply, false, p)
 	if err == nil {
 		s.pending = append(s.pending, inFlight{Outgoing: m, confirm: confirm})
 	}

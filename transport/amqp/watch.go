@@ -8,6 +8,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/internal/amqpwire"
 )
 
 // What a slow watcher may cost: beyond its backlog on the broker, the oldest messages go.
@@ -27,7 +28,7 @@ func (c *conn) Watch(ctx context.Context, channel *driver.Channel, pattern strin
 		return nil, driver.Permanent(errors.New("RabbitMQ's default exchange cannot be watched, since nothing can be bound to it"))
 	}
 	if len(pattern) > maxName {
-		return nil, driver.Permanent(tooLong("pattern", pattern))
+		return nil, driver.Permanent(amqpwire.TooLong("pattern", pattern))
 	}
 	r := &receiver{conn: c}
 	err := r.open(ctx, func(ch *amqp091.Channel) error {

@@ -1,4 +1,4 @@
-package amqp
+package amqpwire
 
 import (
 	"encoding/base64"
@@ -11,8 +11,8 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 )
 
-// text renders a header of any AMQP type.
-func text(field any) string {
+// Text renders a header of any AMQP type.
+func Text(field any) string {
 	switch v := field.(type) {
 	case string:
 		return v
@@ -50,9 +50,9 @@ func jsonValue(field any) any {
 		}
 		return array
 	case []byte, time.Time:
-		return text(v)
+		return Text(v)
 	case amqp091.Decimal, float32, float64:
-		number := text(v)
+		number := Text(v)
 		if !json.Valid([]byte(number)) { // NaN or infinite
 			return number
 		}

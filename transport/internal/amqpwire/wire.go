@@ -1,4 +1,6 @@
-package amqp
+// Package amqpwire maps envelopes to AMQP properties and back, for the two
+// drivers that speak to RabbitMQ.
+package amqpwire
 
 import (
 	"cmp"
@@ -11,11 +13,14 @@ import (
 	"github.com/switchyard/switchyard/transport/driver"
 )
 
+// MaxName is the most bytes of a queue, exchange, routing key, property or header name.
+const MaxName = 255
+
 // The fields of an envelope that travel as headers. All are strings, because
 // watermill-amqp refuses a message with a header of any other type.
 const (
-	headerID          = "_watermill_message_uuid"
-	headerCorrelation = "correlation_id"
+	HeaderID          = "_watermill_message_uuid"
+	HeaderCorrelation = "correlation_id"
 	headerCausation   = "switchyard-causation-id"
 	headerTime        = "switchyard-time" // the timestamp property has whole seconds
 	headerDeadline    = "switchyard-deadline"
@@ -24,21 +29,21 @@ const (
 	// something to the broker or to this driver.
 	escaped = "switchyard-escaped-"
 
-	headerDeliveries = "x-delivery-count"
-	headerDeath      = "x-death"
+	HeaderDeliveries = "x-delivery-count"
+	HeaderDeath      = "x-death"
 )
 
 // brokers reports whether RabbitMQ writes the header. Sent back, some of these
 // make it take a retry for a cycle.
 func brokers(name string) bool {
-	return strings.HasPrefix(name, "x-") && (name == headerDeath || name == headerDeliveries || name == "x-acquired-count" ||
+	return strings.HasPrefix(name, "x-") && (name == HeaderDeath || name == HeaderDeliveries || name == "x-acquired-count" ||
 		strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-"))
 }
 
-// wireName returns the name under which an envelope's header travels.
-func wireName(name string) string {
+// WireName returns the name under which an envelope's header travels.
+func WireName(name string) string {
 	switch name {
-	case headerID, headerCorrelation, headerCausation, headerTime, headerDeadline, "CC", "BCC":
+	case HeaderID, HeaderCorrelation, headerCausation, headerTime, headerDeadline, "CC", "BCC":
 		return escaped + name
 	}
 	if brokers(name) || strings.HasPrefix(name, escaped) {
@@ -56,19 +61,19 @@ type native struct {
 	priority        uint8
 }
 
-func (*native) Driver() string { return driverName }
+func (*native) Driver() string { return "amqp" }
 
 // field returns a header's value in the type that it came in, unless it has changed.
 func (n *native) field(name, value string) any {
-	if original, ok := n.typed[name]; ok && text(original) == value {
+	if original, ok := n.typed[name]; ok && Text(original) == value {
 		return original
 	}
 	return value
 }
 
-// decode reads d into m, but for the topic. A reply's correlation_id property
+// Decode reads d into m, but for the topic. A reply's correlation_id property
 // names its request, as does a request's own.
-func decode(d *amqp091.Delivery, m *driver.Message, reply bool) {
+func Decode(d *amqp091.Delivery, m *driver.Message, reply bool) {
 	*m = driver.Message{}
 	m.ID, m.Type, m.ReplyTo, m.ContentType, m.Time, m.Body = d.MessageId, d.Type, d.ReplyTo, d.ContentType, d.Timestamp, d.Body
 	n := native{contentEncoding: d.ContentEncoding, appID: d.AppId, priority: d.Priority}
@@ -78,7 +83,7 @@ func decode(d *amqp091.Delivery, m *driver.Message, reply bool) {
 		}
 		value, isString := field.(string)
 		if !isString {
-			value = text(field)
+			value = Text(field)
 			if n.typed == nil {
 				n.typed = amqp091.Table{}
 			}
@@ -107,10 +112,10 @@ func decode(d *amqp091.Delivery, m *driver.Message, reply bool) {
 // decodeField reports whether a header is a field of the envelope, and sets it.
 func decodeField(m *driver.Message, name, value string) bool {
 	switch name {
-	case headerID:
+	case HeaderID:
 		m.ID = cmp.Or(m.ID, value)
 		return m.ID == value
-	case headerCorrelation:
+	case HeaderCorrelation:
 		m.CorrelationID = value
 	case headerCausation:
 		m.CausationID = value
@@ -132,35 +137,38 @@ func decodeTime(field *time.Time, value string) bool {
 	return err == nil
 }
 
-// An encoder writes the messages of one sender.
-type encoder struct {
-	mode       uint8
-	reply      bool
-	maxHeaders int           // bytes, with the properties
+// An Encoder writes the messages of one sender.
+type Encoder struct {
+	Mode       uint8
+	Reply      bool
+	MaxHeaders int           // bytes, with the properties
 	table      amqp091.Table // reused: amqp091 has written it when Publish returns
 }
 
-// encode returns m's properties, which are good until the next call.
-func (e *encoder) encode(m *driver.Message) (amqp091.Publishing, error) {
+// Encode returns m's properties, which are good until the next call.
+func (e *Encoder) Encode(m *driver.Message) (amqp091.Publishing, error) {
+	if e.table == nil {
+		e.table = amqp091.Table{}
+	}
 	n, _ := m.Native.(*native)
 	if n == nil {
 		n = &native{}
 	}
 	p := amqp091.Publishing{
-		Headers: e.table, DeliveryMode: e.mode, Body: m.Body,
+		Headers: e.table, DeliveryMode: e.Mode, Body: m.Body,
 		MessageId: m.ID, Type: m.Type, ReplyTo: m.ReplyTo, ContentType: m.ContentType,
 	}
 	switch {
-	case e.reply:
+	case e.Reply:
 		p.CorrelationId = cmp.Or(n.correlation, m.CausationID)
 		n = &native{} // the rest describes the request
 	case m.ReplyTo != "":
 		p.CorrelationId = cmp.Or(n.correlation, m.ID)
-	case len(m.CorrelationID) <= maxName: // a longer one has its header
+	case len(m.CorrelationID) <= MaxName: // a longer one has its header
 		p.CorrelationId = cmp.Or(n.correlation, m.CorrelationID)
 	}
 	p.ContentEncoding, p.AppId, p.Priority = n.contentEncoding, n.appID, n.priority
-	if len(m.ID) > maxName && m.ReplyTo == "" {
+	if len(m.ID) > MaxName && m.ReplyTo == "" {
 		p.MessageId = "" // likewise
 	}
 	if m.Time.Unix() > 0 {
@@ -171,8 +179,8 @@ func (e *encoder) encode(m *driver.Message) (amqp091.Publishing, error) {
 	for _, property := range [...]struct{ name, value string }{
 		{"id", p.MessageId}, {"type", p.Type}, {"reply address", p.ReplyTo}, {"content type", p.ContentType}, {"request's id", p.CorrelationId},
 	} {
-		if len(property.value) > maxName {
-			return p, tooLong(property.name, property.value)
+		if len(property.value) > MaxName {
+			return p, TooLong(property.name, property.value)
 		}
 		size += len(property.value)
 	}
@@ -183,22 +191,22 @@ func (e *encoder) encode(m *driver.Message) (amqp091.Publishing, error) {
 		size += 1 + len(name) + fieldSize(field)
 	}
 	for name, value := range m.Headers {
-		onWire := wireName(name)
-		if len(onWire) > maxName {
-			return p, tooLong("header name", onWire)
+		onWire := WireName(name)
+		if len(onWire) > MaxName {
+			return p, TooLong("header name", onWire)
 		}
 		set(onWire, n.field(name, value))
 	}
 	for _, h := range [...]struct{ name, value string }{
-		{headerID, m.ID}, {headerCorrelation, m.CorrelationID}, {headerCausation, m.CausationID},
+		{HeaderID, m.ID}, {HeaderCorrelation, m.CorrelationID}, {headerCausation, m.CausationID},
 		{headerTime, encodeTime(m.Time)}, {headerDeadline, encodeTime(m.Deadline)},
 	} {
 		if h.value != "" {
 			set(h.name, n.field(h.name, h.value))
 		}
 	}
-	if size > e.maxHeaders {
-		return p, fmt.Errorf("the headers take %d bytes and RabbitMQ's frame has room for %d; move data to the body", size, e.maxHeaders)
+	if size > e.MaxHeaders {
+		return p, fmt.Errorf("the headers take %d bytes and RabbitMQ's frame has room for %d; move data to the body", size, e.MaxHeaders)
 	}
 	return p, nil
 }
@@ -210,6 +218,7 @@ func encodeTime(t time.Time) string {
 	return t.UTC().Format(time.RFC3339Nano)
 }
 
-func tooLong(what, value string) error {
-	return fmt.Errorf("the %s %.40q... has %d bytes and AMQP allows %d; shorten it", what, value, len(value), maxName)
+// TooLong is the error for a value of more than [MaxName] bytes.
+func TooLong(what, value string) error {
+	return fmt.Errorf("the %s %.40q... has %d bytes and AMQP allows %d; shorten it", what, value, len(value), MaxName)
 }
