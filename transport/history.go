@@ -9,6 +9,7 @@ import (
 	"github.com/switchyard/switchyard/envelope"
 	"github.com/switchyard/switchyard/internal/ids"
 	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/internal/limits"
 )
 
 // A copy in a rung, among the suspects or in the parking lot is the envelope
@@ -56,12 +57,12 @@ func pack(e envelope.Envelope, native driver.Native, h history) driver.Message {
 	// A foreign publisher's fields may be longer than the copy's broker takes,
 	// and a copy that cannot be made would hold its prefetch slot for ever.
 	for _, id := range []*string{&e.ID, &e.CorrelationID, &e.CausationID} {
-		if len(*id) > maxField {
+		if len(*id) > limits.MaxField {
 			*id = ids.Derive(*id)
 		}
 	}
 	for _, text := range []*string{&e.Type, &e.ReplyTo, &e.ContentType} {
-		*text = clip(*text, maxField)
+		*text = clip(*text, limits.MaxField)
 	}
 	return driver.Message{Envelope: e, Native: native}
 }

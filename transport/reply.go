@@ -9,6 +9,7 @@ import (
 	"github.com/switchyard/switchyard/envelope"
 	"github.com/switchyard/switchyard/internal/seam"
 	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/internal/limits"
 )
 
 // replyAddress is the channel whose topics are reply addresses, on brokers
@@ -37,7 +38,7 @@ func (d *delivery) reply(ctx context.Context, e envelope.Envelope) {
 		e.CorrelationID = cmp.Or(e.CorrelationID, d.wireCorrelationID)
 		e.Topic = request.ReplyTo
 		stamp(e)
-		return cmp.Or(checkFields(e), checkHeaders(e.Headers), l.frame(e, envelope.FormatEnvelope, !l.caps.Headers))
+		return cmp.Or(limits.Check(e), l.frame(e, envelope.FormatEnvelope, !l.caps.Headers))
 	}
 	err := address(&e)
 	if err != nil {
