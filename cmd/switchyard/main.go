@@ -1,0 +1,138 @@
+// Switchyard looks into, feeds and repairs what a service's configuration file
+// describes, on any transport, and runs bridges, the HTTP proxy, the ZeroMQ
+// forwarder and the archiver.
+//
+//	switchyard check
+//	switchyard parking list vitals.work
+//	switchyard parking replay vitals.work --error timeout
+//
+// Every command has --help, with an example.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/switchyard/switchyard/internal/otelenv"
+)
+
+// commands is the command line. Each command is a file with a struct of flags
+// that has Help, which holds an example, and Run(context.Context, *app).
+type commands struct {
+	Config  string           `default:"switchyard.yaml" placeholder:"FILE" help:"The service's configuration (default: ${default})."`
+	JSON    bool             `help:"Print results as JSON lines."`
+	Verbose bool             `help:"Also log connects and other routine events."`
+	Version kong.VersionFlag `help:"Print the version."`
+
+	Bridge bridgeCommand `cmd:"" help:"Run the bridges of the file."`
+}
+
+// An app is what every command is given.
+type app struct {
+	configFile string
+	json       bool
+	out        *output
+	log        *slog.Logger
+	logLevel   *slog.LevelVar
+}
+
+// The exit statuses beside 0.
+const (
+	statusFailed     = 1
+	statusUsage      = 2
+	statusBrokenPipe = 141 // what a shell reports for SIGPIPE
+)
+
+func main() { os.Exit(run(os.Args[1:])) }
+
+func newParser(cli *commands) *kong.Kong {
+	return kong.Must(cli, kong.Name("switchyard"), kong.Vars{"version": version()},
+		kong.Description("Look into, feed and repair a service's channels and subscriptions, on any broker."),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 100}))
+}
+
+func run(args []string) int {
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	var cli commands
+	command, err := newParser(&cli).Parse(args)
+	if err != nil {
+		help := "switchyard"
+		if parse, ok := errors.AsType[*kong.ParseError](err); ok && parse.Context != nil && parse.Context.Selected() != nil {
+			help += " " + parse.Context.Selected().Path()
+		}
+		complain(fmt.Errorf("%w; see %s --help", err, help))
+		return statusUsage
+	}
+
+	// A reader that leaves, such as head, must not kill a listing before it has
+	// put the messages back in their order.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal kills
+
+	switch err := execute(ctx, command, &cli); {
+	case err == nil:
+		return 0
+	case errors.Is(err, errOutput) && errors.Is(err, syscall.EPIPE):
+		return statusBrokenPipe
+	default:
+		complain(err)
+		return statusFailed
+	}
+}
+
+func execute(ctx context.Context, command *kong.Context, cli *commands) error {
+	a := &app{configFile: cli.Config, json: cli.JSON, out: newOutput(os.Stdout), logLevel: new(slog.LevelVar)}
+	if !cli.Verbose {
+		a.logLevel.Set(slog.LevelWarn)
+	}
+	// The text handler quotes whatever is not printable.
+	a.log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: a.logLevel}))
+	slog.SetDefault(a.log)
+
+	shutdown, err := otelenv.Start(ctx, "switchyard")
+	if err != nil {
+		return err
+	}
+	defer func() {
+		patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
+		if err := shutdown(patience); err != nil {
+			a.log.Warn("some telemetry was not exported", "error", err)
+		}
+	}()
+	command.BindTo(ctx, (*context.Context)(nil))
+	err = command.Run(a)
+	if flushErr := a.out.flush(); err == nil {
+		err = flushErr
+	}
+	return err
+}
+
+func complain(err error) {
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		notef("switchyard: %s", line)
+	}
+}
+
+func version() string {
+	built := "unknown"
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		built = info.Main.Version
+	}
+	return fmt.Sprintf("switchyard %s (%s, %s/%s)", built, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
