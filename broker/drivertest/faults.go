@@ -242,7 +242,7 @@ func leaks(r *rig) {
 		r.must(pprof.Lookup("goroutine").WriteTo(&profile, 1))
 		left = nil
 		for stack := range strings.SplitSeq(profile.String(), "\n\n") {
-			if strings.Contains(stack, r.prefix) {
+			if strings.Contains(stack, `"drivertest":"`+r.prefix) {
 				left = append(left, stack)
 			}
 		}
