@@ -2,6 +2,7 @@ package nats
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -142,7 +143,11 @@ func (r *receiver) leave() {
 	r.acks, r.waiting = nil, nil
 	r.mu.Unlock()
 	r.intake.Unlock()
-	err = cmp.Or(err, r.say(sayDone, acks), r.say(sayReturn, held))
+	err = cmp.Or(err, r.say(sayDone, acks))
+	if err == nil && len(held) > 0 {
+		r.withdrawPulls(ctx)
+	}
+	err = cmp.Or(err, r.say(sayReturn, held))
 	for _, s := range r.sources {
 		if err == nil && s.last != "" && r.conn.refusal(s.last) == nil {
 			if err = r.conn.settle(ctx, s.last); errors.Is(err, natsgo.ErrNoResponders) {
@@ -156,3 +161,14 @@ func (r *receiver) leave() {
 	}
 }
 
+// withdrawPulls has the server drop the pulls that nobody listens to any more,
+// which it does when asked about a consumer. Otherwise it would offer the first
+// returned message to such a pull, and then put it behind the others.
+func (r *receiver) withdrawPulls(ctx context.Context) {
+	for _, s := range r.sources {
+		_ = r.conn.do(ctx, func(ctx context.Context, js *session) error { // only their order depends on it
+			_, err := consumerInfo(ctx, js, s.consumerPlan)
+			return err
+		})
+	}
+}
