@@ -15,7 +15,7 @@ type TransportBlock struct {
 	// By default new streams get one, and those that exist keep what they have.
 	Replicas int `yaml:"replicas"`
 	// Heartbeat is how long the server may stay silent, or leave a message
-	// unconfirmed, before it is given up for lost. The default is 10 s.
+	// or an API request unanswered, before it is given up for lost. The default is 10 s.
 	Heartbeat time.Duration `yaml:"heartbeat"`
 	// MaxPayload is the server's max_payload in bytes. The default is 1 MiB.
 	MaxPayload int `yaml:"max_payload"`

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -60,7 +62,8 @@ func (c *conn) Close(ctx context.Context) error {
 	c.closed = true
 	c.mu.Unlock()
 	defer context.AfterFunc(ctx, func() { _ = c.socket.Close() })()
-	c.nc.Close() // writes out what is buffered
+	_ = c.flush(ctx) // for the last replies; a connection that is lost has nothing to flush
+	c.nc.Close()
 	_ = c.socket.Close()
 	c.goroutines.Wait()
 	return nil
@@ -149,9 +152,20 @@ func call[T any](ctx context.Context, c *conn, f func(context.Context, *session)
 
 	s := &session{}
 	s.subject.Store("")
+	// A cluster drops requests while it elects a leader, and the client would
+	// wait for as long as ctx lasts. So each request gets one heartbeat.
+	unanswered := time.AfterFunc(math.MaxInt64, func() {
+		cancel(fmt.Errorf("no answer to %s in %v; the cluster may have no leader", s.subject.Load(), c.settings.Heartbeat))
+	})
+	defer unanswered.Stop()
 	var err error
-	s.JetStream, err = jetstream.New(c.nc, jetstream.WithDefaultTimeout(c.settings.Heartbeat),
-		jetstream.WithClientTrace(&jetstream.ClientTrace{RequestSent: func(subject string, _ []byte) { s.subject.Store(subject) }}))
+	s.JetStream, err = jetstream.New(c.nc, jetstream.WithDefaultTimeout(c.settings.Heartbeat), jetstream.WithClientTrace(&jetstream.ClientTrace{
+		RequestSent: func(subject string, _ []byte) {
+			s.subject.Store(subject)
+			unanswered.Reset(c.settings.Heartbeat)
+		},
+		ResponseReceived: func(string, []byte, natsgo.Header) { unanswered.Stop() },
+	}))
 	if err != nil {
 		return none, err
 	}
