@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 
@@ -82,5 +83,21 @@ func TestSettingsAreThoseOfNATSAndTLSIsRefused(t *testing.T) {
 		check(t, err)
 		_, err = broker.Open(patient(t), c, options)
 		wantError(t, err, want)
+	}
+}
+
+func TestMaxPayloadRaisesTheLimitOnABody(t *testing.T) {
+	t.Parallel()
+	large := greetings.New(strings.Repeat("x", 2<<20))
+	for block, fits := range map[string]bool{"{}": false, "{max_payload: 8MiB}": true} {
+		c, err := broker.ParseConfig("test.yaml", fmt.Appendf(nil,
+			"transports: {main: {url: %q, nats: %s}}\nchannels: {hello: {}}", "embedded:"+t.TempDir(), block))
+		check(t, err)
+		b, err := broker.Open(patient(t), c, options)
+		check(t, err)
+		if err := b.Publish(patient(t), "hello", large); (err == nil) != fits {
+			t.Errorf("with nats: %s, publishing 2 MiB gave %v", block, err)
+		}
+		check(t, b.Close(patient(t)))
 	}
 }
