@@ -115,18 +115,18 @@ func entityError(name, entity string, err error) error {
 }
 
 type storedOutput struct {
-	Channel       string          `json:"channel"`
-	ID            text            `json:"id"`
-	Type          text            `json:"type,omitempty"`
-	Topic         text            `json:"topic,omitempty"`
-	CorrelationID text            `json:"correlationId,omitempty"`
-	CausationID   text            `json:"causationId,omitempty"`
-	ReplyTo       text            `json:"replyTo,omitempty"`
-	Deadline      time.Time       `json:"deadline,omitzero"`
-	Time          time.Time       `json:"time,omitzero"`
-	ContentType   text            `json:"contentType,omitempty"`
-	Headers       map[string]text `json:"headers,omitempty"`
-	Body          text            `json:"body,omitempty"`
+	Channel       string            `json:"channel"`
+	ID            string            `json:"id"`
+	Type          string            `json:"type,omitempty"`
+	Topic         string            `json:"topic,omitempty"`
+	CorrelationID string            `json:"correlationId,omitempty"`
+	CausationID   string            `json:"causationId,omitempty"`
+	ReplyTo       string            `json:"replyTo,omitempty"`
+	Deadline      time.Time         `json:"deadline,omitzero"`
+	Time          time.Time         `json:"time,omitzero"`
+	ContentType   string            `json:"contentType,omitempty"`
+	Headers       map[string]string `json:"headers,omitempty"`
+	Body          text              `json:"body,omitempty"`
 }
 
 func storeOutputs(outputs []envelope.Output) []storedOutput {
@@ -134,10 +134,10 @@ func storeOutputs(outputs []envelope.Output) []storedOutput {
 	for i, o := range outputs {
 		e := o.Envelope
 		stored[i] = storedOutput{
-			Channel: o.Channel, ID: text(e.ID), Type: text(e.Type), Topic: text(e.Topic),
-			CorrelationID: text(e.CorrelationID), CausationID: text(e.CausationID), ReplyTo: text(e.ReplyTo),
-			Deadline: e.Deadline, Time: e.Time, ContentType: text(e.ContentType),
-			Headers: convertHeaders[text](e.Headers), Body: text(e.Body),
+			Channel: o.Channel, ID: e.ID, Type: e.Type, Topic: e.Topic,
+			CorrelationID: e.CorrelationID, CausationID: e.CausationID, ReplyTo: e.ReplyTo,
+			Deadline: e.Deadline, Time: e.Time, ContentType: e.ContentType,
+			Headers: e.Headers, Body: text(e.Body),
 		}
 	}
 	return stored
@@ -147,24 +147,13 @@ func restoreOutputs(stored []storedOutput) []envelope.Output {
 	outputs := make([]envelope.Output, len(stored))
 	for i, s := range stored {
 		outputs[i] = envelope.Output{Channel: s.Channel, Envelope: envelope.Envelope{
-			ID: string(s.ID), Type: string(s.Type), Topic: string(s.Topic),
-			CorrelationID: string(s.CorrelationID), CausationID: string(s.CausationID), ReplyTo: string(s.ReplyTo),
-			Deadline: s.Deadline, Time: s.Time, ContentType: string(s.ContentType),
-			Headers: convertHeaders[string](s.Headers), Body: []byte(s.Body),
+			ID: s.ID, Type: s.Type, Topic: s.Topic,
+			CorrelationID: s.CorrelationID, CausationID: s.CausationID, ReplyTo: s.ReplyTo,
+			Deadline: s.Deadline, Time: s.Time, ContentType: s.ContentType,
+			Headers: s.Headers, Body: []byte(s.Body),
 		}}
 	}
 	return outputs
-}
-
-func convertHeaders[To, From ~string](from map[string]From) map[string]To {
-	if len(from) == 0 {
-		return nil
-	}
-	to := make(map[string]To, len(from))
-	for name, value := range from {
-		to[name] = To(value)
-	}
-	return to
 }
 
 // text is a JSON string, or {"base64": ...} for bytes that a JSON string would change.
