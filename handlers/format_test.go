@@ -1,0 +1,56 @@
+package handlers_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/switchyard/switchyard/handlers"
+)
+
+// Each fixture is a store after the message "0", of 10, was handled and a crash
+// cut short the message "1", of 1. Its times are those of a synctest bubble.
+func TestOpensFormat1(t *testing.T) {
+	forKinds(t, []kind{idempotent, stateful, strict}, func(r *rig, k kind, store handlers.Store) {
+		fixture, err := os.ReadFile("testdata/v1/" + k.name + ".jsonl")
+		r.must(err)
+		for line := range bytes.Lines(fixture) {
+			var stored struct {
+				handlers.Key
+				Value json.RawMessage
+			}
+			r.must(json.Unmarshal(line, &stored))
+			var ttl time.Duration
+			if strings.Contains(string(stored.Value), `"claim"`) {
+				ttl = 15 * time.Second
+			}
+			r.must(store.Put(r.Context(), stored.Key, stored.Value, ttl))
+		}
+
+		var runs atomic.Int64
+		r.start("work", k.handler(store, counting(&runs), handlers.Options{}))
+		r.publish("a", "0", 10)
+		r.publish("a", "1", 1)
+		pass(10 * time.Second)
+		if runs.Load() != 0 {
+			r.Fatal("a message ran although it was done, claimed or committed")
+		}
+		r.publish("a", "2", 100)
+		pass(time.Minute)
+		r.expect(3, 0, 0)
+		k.expectSum(r, store, "a", 111)
+		if k.sum == nil {
+			r.expectOutputs("1", "100")
+		} else {
+			r.expectOutputs("1", "\x00\xfe", "100")
+		}
+		if k.name == strict.name && !slices.Equal(history(r, store, "a"), []int{10, 1, 100}) {
+			r.Errorf("log %v", history(r, store, "a"))
+		}
+	})
+}
