@@ -59,6 +59,31 @@ func TestAHandlerIsStoppedBeforeItsLeaseEnds(t *testing.T) {
 	})
 }
 
+func TestAHandlerWhoseClaimWasTakenIsStoppedAndLeavesTheNewClaimAlone(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		var runs atomic.Int64
+		store := handlers.NewMemoryStore()
+		r.start("work", idempotent.handler(store, func(ctx context.Context, _ *message) error {
+			if runs.Add(1) == 1 {
+				<-ctx.Done()
+			}
+			return ctx.Err()
+		}, handlers.Options{}))
+		r.publish("a", "1", 5)
+		pass(time.Second)
+		claims, err := store.List(r.Context(), "claim/sum")
+		r.must(err)
+		r.must(store.Put(r.Context(), handlers.Key{Space: "claim/sum", ID: claims[0]}, []byte(`{"v":1,"claim":"rival"}`), 20*time.Second))
+		pass(19 * time.Second)
+		if runs.Load() != 1 {
+			r.Fatalf("%d runs under the rival's claim, want only the first", runs.Load())
+		}
+		pass(5 * time.Second) // short of the first run's time-out
+		r.expect(1, 0, 0)
+		r.expectOutputs("5")
+	})
+}
+
 func TestFinishedWorkWaitsForTheStoreAndIsNotRepeated(t *testing.T) {
 	inBubble(t, func(r *rig) {
 		var (

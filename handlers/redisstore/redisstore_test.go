@@ -106,6 +106,19 @@ func TestTLSNeedsThePrivateCAAndAClientCertificate(t *testing.T) {
 	}
 }
 
+// The user has just the commands that docs/handlers.md lists.
+func TestARestrictedUserKeepsTheContractAndAWrongPasswordIsNotPrinted(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t, testserver.RedisOptions{Password: "other", Config: "user app on >s3cret ~* +get +set +del +eval +scan\n"})
+	client := connect(t, "redis://app:s3cret@"+server.Addr(), nil)
+	storetest.Run(t, func(t *testing.T) handlers.Store { return open(t, client) })
+
+	_, err := open(t, connect(t, "redis://app:hunter2@"+server.Addr(), nil)).Get(t.Context(), key)
+	if err == nil || !strings.Contains(err.Error(), "WRONGPASS") || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("with a wrong password: %v", err)
+	}
+}
+
 func TestCallsEndAtTheirDeadlineOnASilentNetwork(t *testing.T) {
 	t.Parallel()
 	proxy := testserver.StartProxy(t, testserver.SharedRedis(t).URL())
