@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"strconv"
 	"sync"
 
 	"github.com/switchyard/switchyard/envelope"
@@ -43,7 +42,7 @@ func (d *Delivery) Emit(channel string, messages ...envelope.Envelope) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, e := range messages {
-		id := ids.Derive(d.Subscription, d.Type, d.CorrelationID, d.ID, strconv.Itoa(len(d.outputs)))
+		id := ids.Output(d.Subscription, d.Type, d.CorrelationID, d.ID, len(d.outputs))
 		d.outputs = append(d.outputs, envelope.Output{Channel: channel, Envelope: e.CausedBy(d.Envelope, id)})
 	}
 }

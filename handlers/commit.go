@@ -65,7 +65,7 @@ func (t *transaction) run(ctx context.Context, change step) error {
 				t.OnConflict(t.d)
 			}
 			next, stepped = loaded, true
-			if outputs, err = t.collect(func() error { return change(&next) }); err != nil {
+			if outputs, err = t.collect(t.d, func() error { return change(&next) }); err != nil {
 				return err
 			}
 			next.Commits++
@@ -130,20 +130,6 @@ func (t *transaction) done(ctx context.Context, last commit) (bool, error) {
 	return t.isDone(entry)
 }
 
-// collect runs f and takes away what it emitted. What middleware emitted
-// earlier stays, and keeps its places, from which ids are derived.
-func (t *transaction) collect(f func() error) ([]envelope.Output, error) {
-	earlier, _ := t.d.TakeOutputs() // checked below with the rest
-	emit(t.d, earlier)
-	err := f()
-	all, unsendable := t.d.TakeOutputs()
-	emit(t.d, earlier)
-	if err != nil {
-		return nil, err
-	}
-	return all[min(len(earlier), len(all)):], unsendable
-}
-
 func (t *transaction) commit(ctx context.Context, old Entry, previous commit, next record, outputs []envelope.Output) error {
 	if left := time.Until(time.UnixMilli(previous.Until)); left > 0 {
 		if err := t.put(ctx, Key{Space: doneSpace(t.name), ID: previous.Scope}, doneMark, left); err != nil {
@@ -174,9 +160,3 @@ func (t *transaction) commit(ctx context.Context, old Entry, previous commit, ne
 func (t *transaction) windowEnd() int64 { return time.Now().Add(t.Window).UnixMilli() }
 
 func (t *transaction) fail(err error) error { return entityError(t.name, t.key.ID, err) }
-
-func emit(d *dispatch.Delivery, outputs []envelope.Output) {
-	for _, o := range outputs {
-		d.Emit(o.Channel, o.Envelope)
-	}
-}

@@ -94,7 +94,7 @@ func EventSourced[T, S, E any](store Store, name string, a Aggregate[S, E], h fu
 				if err != nil {
 					return err
 				}
-				outputs, err = t.collect(func() error {
+				outputs, err = t.collect(t.d, func() error {
 					return g.call(ctx, t.start, func() error { return decide(state) })
 				})
 				if err != nil {

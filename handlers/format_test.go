@@ -49,6 +49,10 @@ func TestOpensFormat1(t *testing.T) {
 		} else {
 			r.expectOutputs("1", "\x00\xfe", "100")
 		}
+		// The idempotent kind derives it again, and must arrive at the same.
+		if id := r.emitted()[0].ID; id != "78791ddb-65d2-5a17-8019-0b0a16d8b403" {
+			r.Errorf("the first output has the id %s", id)
+		}
 		if k.name == strict.name && !slices.Equal(history(r, store, "a"), []int{10, 1, 100}) {
 			r.Errorf("log %v", history(r, store, "a"))
 		}

@@ -40,13 +40,17 @@ func Idempotent[T any](store Store, name string, h func(ctx context.Context, m *
 				l.release(ctx)
 			}
 		}()
-		if err := g.call(ctx, start, func() error { return h(leased, m) }); err != nil {
+		outputs, err := g.collect(m.Delivery, func() error {
+			return g.call(ctx, start, func() error { return h(leased, m) })
+		})
+		if err != nil {
 			if errors.Is(context.Cause(leased), errLeaseLost) {
 				return dispatch.Hold(fmt.Errorf("handler %q: %w: %w", name, errLeaseLost, err))
 			}
 			return err
 		}
 		finished = true
+		emit(m.Delivery, outputs)
 		m.Finally(func(ctx context.Context, err error) error {
 			if err != nil {
 				l.release(ctx)

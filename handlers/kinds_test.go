@@ -290,3 +290,24 @@ func TestMistakesInSettingUpPanic(t *testing.T) {
 		}()
 	}
 }
+
+// The first handler is skipped on the retry, which moves the second's output to its place.
+func TestTheOutputsOfTwoHandlersOfOneMessageNeverShareAnID(t *testing.T) {
+	forKinds(t, allKinds, func(r *rig, k kind, store handlers.Store) {
+		first := handlers.Stateful(store, "first", func(_ context.Context, m *message, _ *int) error {
+			m.Emit("out", amounts.New(-1))
+			return nil
+		})
+		second := k.handler(store, func(_ context.Context, m *message) error {
+			if m.Attempt == 0 {
+				return errors.New("not yet")
+			}
+			return nil
+		}, handlers.Options{})
+		r.start("work", func(ctx context.Context, m *message) error { return errors.Join(first(ctx, m), second(ctx, m)) })
+		r.publish("a", "1", 5)
+		pass(time.Minute)
+		r.expect(1, 1, 0)
+		r.expectOutputs("-1", "5")
+	})
+}

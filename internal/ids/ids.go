@@ -27,3 +27,8 @@ func Derive(parts ...string) string {
 	}
 	return uuid.NewSHA1(namespace, name).String()
 }
+
+// Output returns the id of a message's output that has none of its own.
+func Output(subscription, messageType, correlationID, id string, place int) string {
+	return Derive(subscription, messageType, correlationID, id, strconv.Itoa(place))
+}
