@@ -54,6 +54,9 @@ type outboxConfig struct {
 	// routed reports whether a queue that we declare should have taken a topic.
 	routed         func(topic string) bool
 	dropUnroutable bool
+	// watched means that only watches take its messages. Those are no routes, so
+	// one that is reported as unroutable may well have arrived.
+	watched bool
 }
 
 // An entry is one message in an outbox. The outbox's mutex guards all but msg.

@@ -19,7 +19,7 @@ const replyAddress = "switchyard-replies"
 func (y *Yard) openReplies(l *link) {
 	l.replyChannel = &driver.Channel{Name: replyAddress, Address: replyAddress, Transient: true, AtMostOnce: !l.caps.Durable, Window: defaultWindow}
 	l.replies = y.newOutbox(outboxConfig{
-		link: l, log: l.Logger.With("channel", replyAddress), size: defaultWindow, dropUnroutable: true,
+		link: l, log: l.Logger.With("channel", replyAddress), size: defaultWindow, watched: true,
 		open: func(ctx context.Context, c *connection, outcomes driver.Outcomes) (driver.Sender, error) {
 			if requester, ok := c.Conn.(driver.Requester); ok {
 				return requester.Replier(ctx, outcomes)

@@ -160,6 +160,8 @@ func (s *sending) Confirm(seq uint64, err error) {
 			s.lose(fmt.Errorf("a queue or binding that should take the topic %q is missing", e.msg.Topic))
 			return
 		}
+	case unroutable && o.watched:
+		err = nil
 	case unroutable && o.dropUnroutable:
 		if o.unroutable++; o.unroutable&(o.unroutable-1) == 0 { // the 1st, 2nd, 4th...
 			o.log.Warn("dropped a message that no subscription takes", "topic", e.msg.Topic, "id", e.id, "so_far", o.unroutable)
