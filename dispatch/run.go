@@ -61,20 +61,23 @@ func (d *Delivery) execute() {
 	s := d.job.sink
 	ctx := context.Context(&d.ctx)
 	d.traced = ctx
+	timeout := d.turn.start.Add(s.sub.Timeout)
+	d.ctx.d, d.ctx.deadline = d, timeout
+	defer d.ctx.end()
 	if !d.Deadline.IsZero() {
 		if d.expired = !time.Now().Before(d.Deadline); d.expired {
 			return
 		}
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, d.Deadline)
-		defer cancel()
+		if d.Deadline.Before(timeout) {
+			d.ctx.deadline = d.Deadline
+		}
 	}
 	if s.sub.Trace != nil {
 		ctx, d.endSpan = s.sub.Trace(ctx, d.job.delivery.Info())
 		d.traced = ctx
 	}
 	d.err = d.guard(func() error { return s.d.current().chain(ctx, d) })
-	if d.err != nil && errors.Is(d.ctx.Err(), context.DeadlineExceeded) {
+	if d.err != nil && !time.Now().Before(timeout) {
 		d.err = fmt.Errorf("timed out after %s: %w", s.sub.Timeout, d.err)
 	}
 }
@@ -151,33 +154,3 @@ func (d *Delivery) result() seam.Result {
 	}
 	return r
 }
-
-// runContext is a handler's context. It lets a request find its handler.
-type runContext struct {
-	context.Context
-	d *Delivery
-}
-
-func (c *runContext) Value(key any) any {
-	if key == (seam.RunKey{}) {
-		return c
-	}
-	return c.Context.Value(key)
-}
-
-func (c *runContext) Cause() envelope.Envelope { return c.d.Envelope }
-
-func (c *runContext) Lend() string {
-	if outer := c.d.Headers[seam.LanesHeader]; outer != "" {
-		return outer + "," + c.d.turn.lend()
-	}
-	return c.d.turn.lend()
-}
-
-// valuesOf lasts as long as one context and has the values of another.
-type valuesOf struct {
-	context.Context
-	values context.Context
-}
-
-func (c valuesOf) Value(key any) any { return context.WithoutCancel(c.values).Value(key) }

@@ -1,7 +1,6 @@
 package dispatch
 
 import (
-	"context"
 	"errors"
 	"time"
 
@@ -31,14 +30,12 @@ func newTurn(j *job) *turn {
 }
 
 func (t *turn) run() {
-	ctx, cancel := context.WithDeadline(t.sink.ctx, t.start.Add(t.sink.sub.Timeout))
-	defer cancel()
 	for _, j := range t.jobs {
 		d := j.decoded
 		if j.decoded = nil; d == nil {
 			d = j.decode()
 		}
-		d.turn, d.ctx = t, runContext{Context: ctx, d: d}
+		d.turn = t
 		t.runs = append(t.runs, d)
 	}
 	if len(t.runs) == 1 {

@@ -20,7 +20,7 @@ type Envelope struct {
 	ReplyTo string
 	// Deadline, unless zero, is the time after which no handler runs the message.
 	Deadline time.Time
-	// Time is when the message was made. Publish fills in a zero one.
+	// Time is when the message was made. Publish fills in a zero one, to the millisecond.
 	Time time.Time
 	// ContentType is the media type of Body.
 	ContentType string

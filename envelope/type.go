@@ -3,7 +3,6 @@ package envelope
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/switchyard/switchyard/internal/ids"
 )
@@ -29,7 +28,7 @@ type Type[T any] struct {
 // error (see [Envelope.Err]) and publishing it fails.
 func (t Type[T]) New(v T) Envelope {
 	codec := t.codec()
-	e := Envelope{Type: t.Name, Topic: t.Name, Time: time.Now(), ContentType: codec.ContentType()}
+	e := Envelope{Type: t.Name, Topic: t.Name, Time: ids.Now(), ContentType: codec.ContentType()}
 	if t.ID != nil {
 		e.ID = t.ID(v)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/switchyard/switchyard/envelope"
 	"github.com/switchyard/switchyard/internal/ids"
@@ -130,7 +129,7 @@ func stamp(e *envelope.Envelope) {
 		e.ID = ids.New()
 	}
 	if e.Time.IsZero() {
-		e.Time = time.Now()
+		e.Time = ids.Now()
 	}
 }
 

@@ -31,6 +31,7 @@ type script struct {
 	send  func(to driver.Target, m *driver.Message) error
 	caps  func(*driver.Capabilities)
 	delay time.Duration // of each write
+	acked func(n int)
 }
 
 var errWithheld, errPass = errors.New("withheld"), errors.New("pass")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/switchyard/switchyard/internal/seam"
 	"github.com/switchyard/switchyard/transport/driver"
@@ -33,12 +34,23 @@ type session struct {
 	settled []uint64
 	written []chan struct{} // closed once settled has been written
 	wake    signal
+	// batch is how many acks end a pause between writes. See ackPause.
+	batch   int
+	pausing bool
 }
+
+// ackPause is how long acks pile up after a write, where one frame can carry them
+// all: each frame costs a quorum queue a write to its log. An ack that follows a
+// quiet spell is not delayed, and a quarter of the prefetch ends the pause.
+const ackPause = 10 * time.Millisecond
 
 func newSession(f *feed, conn *connection, receiver driver.Receiver) *session {
 	s := &session{
 		feed: f, sub: f.c.sub, conn: conn, receiver: receiver, room: newSignal(), wake: newSignal(),
 		limit: f.prefetch, judging: f.sessions == 0,
+	}
+	if f.link.caps.CumulativeAcks {
+		s.batch = f.prefetch / 4
 	}
 	if f.queue.Kind == driver.Work {
 		s.limit *= max(f.queue.Subscription.Partitions, 1)
@@ -114,8 +126,11 @@ func (s *session) ack(tag uint64, written chan struct{}) {
 	if written != nil {
 		s.written = append(s.written, written)
 	}
+	due := !s.pausing || len(s.settled) >= s.batch || written != nil
 	s.mu.Unlock()
-	s.wake.raise()
+	if due {
+		s.wake.raise()
+	}
 	if s.held.Add(-1) == int64(s.limit-1) {
 		s.room.raise()
 	}
@@ -126,9 +141,12 @@ func (s *session) ack(tag uint64, written chan struct{}) {
 func (s *session) acknowledge(ctx context.Context) {
 	var tracker acks.Tracker
 	var tags []uint64
+	pause := time.NewTimer(0)
+	defer pause.Stop()
 	for last := false; !last; {
 		select {
 		case <-s.wake:
+		case <-pause.C:
 		case <-s.feed.c.life.Done():
 			last = true
 		case <-s.ctx.Done():
@@ -138,6 +156,9 @@ func (s *session) acknowledge(ctx context.Context) {
 		tags, s.settled = s.settled, tags[:0]
 		written := s.written
 		s.written = nil
+		if s.pausing = s.batch > 1 && len(tags) > 0; s.pausing {
+			pause.Reset(ackPause)
+		}
 		s.mu.Unlock()
 		if len(tags) > 0 {
 			if err := s.receiver.Ack(ctx, tags, tracker.Ack(tags)); err != nil {

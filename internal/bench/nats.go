@@ -37,7 +37,7 @@ func natsPublisher(r *run, _ int) func([]message) {
 	return func(batch []message) {
 		confirms := make([]jetstream.PubAckFuture, len(batch))
 		for i, m := range batch {
-			out := &nats.Msg{Subject: channelName + "." + topic, Data: m.body, Header: nats.Header{"id": {uuid.NewString()}}}
+			out := &nats.Msg{Subject: channelName + "." + topic, Data: m.body, Header: nats.Header{"Switchyard-Id": {uuid.NewString()}}}
 			for name, value := range headers {
 				out.Header.Set(name, value)
 			}

@@ -3,6 +3,7 @@ package ids
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/google/uuid"
 )
@@ -11,6 +12,18 @@ import (
 func New() string {
 	// The only error is a failing crypto/rand, which itself ends the program.
 	return uuid.Must(uuid.NewV7()).String()
+}
+
+// Now is the default time of a message: whole milliseconds, like that of its id.
+func Now() time.Time { return time.Now().Truncate(time.Millisecond) }
+
+// Time returns the millisecond in which id was made, if it is a UUIDv7.
+func Time(id string) (time.Time, bool) {
+	if len(id) != 36 || id[14] != '7' { // spares other ids the error's allocation
+		return time.Time{}, false
+	}
+	parsed, err := uuid.Parse(id)
+	return time.Unix(parsed.Time().UnixTime()), err == nil
 }
 
 // namespace is part of the stored format: another value would make the repeat

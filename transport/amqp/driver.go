@@ -64,7 +64,7 @@ func (Driver) Check(t *driver.Transport, topology driver.Topology) (driver.Capab
 	return driver.Capabilities{
 		Durable: true, DeclaresSubscriptions: true, Shared: true, Headers: true, Routes: true, Queues: true,
 		CountsDeliveries: counts, ReportsUnroutable: true, Bindings: true, Partitions: true,
-		RejectsOverflow: true, ParksOverflow: true,
+		RejectsOverflow: true, ParksOverflow: true, CumulativeAcks: true,
 		AckTimeout: settings.ConsumerTimeout, MaxBody: settings.MaxMessageSize,
 	}, errors.Join(errs...)
 }

@@ -34,6 +34,9 @@ type Capabilities struct {
 	Partitions bool
 	// RejectsOverflow and ParksOverflow: [Subscription.MaxDepth] works that way.
 	RejectsOverflow, ParksOverflow bool
+	// CumulativeAcks: one frame acks many deliveries, and the broker goes on
+	// delivering up to the prefetch, so the transport lets acks pile up briefly.
+	CumulativeAcks bool
 	// InProcess: the driver runs the broker, which other transports may use
 	// too, so it connects before them and closes after them.
 	InProcess bool

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/switchyard/switchyard/internal/ids"
 	"github.com/switchyard/switchyard/transport/driver"
 )
 
@@ -63,19 +64,12 @@ type native struct {
 
 func (*native) Driver() string { return "amqp" }
 
-// field returns a header's value in the type that it came in, unless it has changed.
-func (n *native) field(name, value string) any {
-	if original, ok := n.typed[name]; ok && Text(original) == value {
-		return original
-	}
-	return value
-}
-
 // Decode reads d into m, but for the topic. A reply's correlation_id property
 // names its request, as does a request's own.
 func Decode(d *amqp091.Delivery, m *driver.Message, reply bool) {
 	*m = driver.Message{}
-	m.ID, m.Type, m.ReplyTo, m.ContentType, m.Time, m.Body = d.MessageId, d.Type, d.ReplyTo, d.ContentType, d.Timestamp, d.Body
+	m.ID, m.Type, m.ReplyTo, m.ContentType, m.Body = d.MessageId, d.Type, d.ReplyTo, d.ContentType, d.Body
+	m.Time = impliedTime(d.Timestamp, d.MessageId)
 	n := native{contentEncoding: d.ContentEncoding, appID: d.AppId, priority: d.Priority}
 	for name, field := range d.Headers {
 		if brokers(name) {
@@ -137,12 +131,45 @@ func decodeTime(field *time.Time, value string) bool {
 	return err == nil
 }
 
+// impliedTime is the time of a message that has no header for it. A UUIDv7 of the
+// timestamp's second adds the milliseconds, which spares most messages that header.
+func impliedTime(timestamp time.Time, id string) time.Time {
+	if made, ok := ids.Time(id); ok && made.Unix() == timestamp.Unix() {
+		return made.UTC()
+	}
+	return timestamp
+}
+
 // An Encoder writes the messages of one sender.
 type Encoder struct {
 	Mode       uint8
 	Reply      bool
 	MaxHeaders int           // bytes, with the properties
 	table      amqp091.Table // reused: amqp091 has written it when Publish returns
+	names      []string      // those of table that belong to this message
+}
+
+// set writes a header in the type that it came in, unless it has changed, and
+// returns its size. A value that the last message had too is not boxed again.
+func (e *Encoder) set(onWire, name, value string, n *native) int {
+	if original, ok := n.typed[name]; ok && Text(original) == value {
+		e.table[onWire] = original
+	} else if last, ok := e.table[onWire].(string); !ok || last != value {
+		e.table[onWire] = value
+	}
+	e.names = append(e.names, onWire)
+	return 1 + len(onWire) + fieldSize(e.table[onWire])
+}
+
+// sweep removes the headers of earlier messages.
+func (e *Encoder) sweep() {
+	if len(e.table) > len(e.names) {
+		own := make(amqp091.Table, len(e.names))
+		for _, name := range e.names {
+			own[name] = e.table[name]
+		}
+		e.table = own
+	}
 }
 
 // Encode returns m's properties, which are good until the next call.
@@ -155,7 +182,7 @@ func (e *Encoder) Encode(m *driver.Message) (amqp091.Publishing, error) {
 		n = &native{}
 	}
 	p := amqp091.Publishing{
-		Headers: e.table, DeliveryMode: e.Mode, Body: m.Body,
+		DeliveryMode: e.Mode, Body: m.Body,
 		MessageId: m.ID, Type: m.Type, ReplyTo: m.ReplyTo, ContentType: m.ContentType,
 	}
 	switch {
@@ -185,27 +212,31 @@ func (e *Encoder) Encode(m *driver.Message) (amqp091.Publishing, error) {
 		size += len(property.value)
 	}
 
-	clear(e.table)
-	set := func(name string, field any) {
-		e.table[name] = field
-		size += 1 + len(name) + fieldSize(field)
+	id, causation, made := m.ID, m.CausationID, ""
+	if e.Reply && p.MessageId == id && p.CorrelationId == causation {
+		id, causation = "", "" // the properties say it, and Watermill reads no replies
 	}
+	if !m.Time.Equal(impliedTime(p.Timestamp.Truncate(time.Second), p.MessageId)) {
+		made = encodeTime(m.Time)
+	}
+	e.names = e.names[:0]
 	for name, value := range m.Headers {
 		onWire := WireName(name)
 		if len(onWire) > MaxName {
 			return p, TooLong("header name", onWire)
 		}
-		set(onWire, n.field(name, value))
+		size += e.set(onWire, name, value, n)
 	}
 	for _, h := range [...]struct{ name, value string }{
-		{HeaderID, m.ID}, {HeaderCorrelation, m.CorrelationID}, {headerCausation, m.CausationID},
-		{headerTime, encodeTime(m.Time)}, {headerDeadline, encodeTime(m.Deadline)},
+		{HeaderID, id}, {HeaderCorrelation, m.CorrelationID}, {headerCausation, causation},
+		{headerTime, made}, {headerDeadline, encodeTime(m.Deadline)},
 	} {
 		if h.value != "" {
-			set(h.name, n.field(h.name, h.value))
+			size += e.set(h.name, h.name, h.value, n)
 		}
 	}
-	if size > e.MaxHeaders {
+	e.sweep()
+	if p.Headers = e.table; size > e.MaxHeaders {
 		return p, fmt.Errorf("the headers take %d bytes and RabbitMQ's frame has room for %d; move data to the body", size, e.MaxHeaders)
 	}
 	return p, nil
