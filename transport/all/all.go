@@ -14,6 +14,7 @@ import (
 	"github.com/switchyard/switchyard/transport/memory"
 	"github.com/switchyard/switchyard/transport/mqtt"
 	"github.com/switchyard/switchyard/transport/nats"
+	"github.com/switchyard/switchyard/transport/watermill"
 	"github.com/switchyard/switchyard/transport/zeromq"
 )
 
@@ -26,6 +27,7 @@ func Drivers() []driver.Driver {
 		new(nats.Driver),
 		new(embedded.Driver),
 		new(zeromq.Driver),
+		new(watermill.AMQP),
 		new(memory.Driver),
 	}
 }

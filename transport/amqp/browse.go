@@ -113,7 +113,7 @@ func (b *browser) acquire(ctx context.Context) (*amqp091.Channel, error) {
 			_, err := ch.Consume(name, "lock", true, true, false, false, nil)
 			return err
 		})
-		switch code, reason := refusal(err); {
+		switch code, reason := amqpwire.Refusal(err); {
 		case code == amqp091.ResourceLocked, code == amqp091.NotFound, strings.Contains(reason, "exclusive use"):
 			return nil, errors.New("another listing or replay is under way; try again when it has ended")
 		case code == amqp091.AccessRefused: // a user who may create nothing goes without

@@ -220,7 +220,7 @@ var oversized = regexp.MustCompile(`message size \d+ is larger than (?:configure
 // closedBy explains why the broker closed the channel.
 func (s *sender) closedBy(cause error) error {
 	err := failed("publishing to "+s.target, cause)
-	code, reason := refusal(cause)
+	code, reason := amqpwire.Refusal(cause)
 	if m := oversized.FindStringSubmatch(reason); m != nil {
 		// When all is sent again, the culprit is refused beforehand and the rest goes through.
 		limit, _ := strconv.ParseInt(m[1], 10, 64)

@@ -11,6 +11,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/internal/amqpwire"
 )
 
 var errClosed = errors.New("the connection to RabbitMQ is closed")
@@ -158,7 +159,7 @@ func (l *link) borrow(use func(*amqp091.Channel) error) error {
 
 // failed says what was being done, and marks a refused permission as permanent.
 func failed(doing string, err error) error {
-	if code, reason := refusal(err); code == amqp091.AccessRefused {
+	if code, reason := amqpwire.Refusal(err); code == amqp091.AccessRefused {
 		return driver.Permanent(fmt.Errorf("%s: %s; grant the user that permission", doing, reason))
 	}
 	return fmt.Errorf("%s: %w", doing, err)

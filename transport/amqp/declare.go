@@ -168,8 +168,8 @@ func (c *conn) Drift(ctx context.Context, topology driver.Topology) ([]string, e
 				// Declaring what exists changes nothing, and is the only way to compare it.
 				err = c.consuming.borrow(s.create)
 			}
-			switch code, reason := refusal(err); {
-			case missing(err):
+			switch code, reason := amqpwire.Refusal(err); {
+			case amqpwire.Missing(err):
 				drift = append(drift, s.what+" is missing")
 			case code == amqp091.PreconditionFailed:
 				drift = append(drift, s.clash(reason))
@@ -186,15 +186,9 @@ func (c *conn) Drift(ctx context.Context, topology driver.Topology) ([]string, e
 	}, nil)
 }
 
-// missing tells a thing that does not exist from one whose node is down.
-func missing(err error) bool {
-	code, reason := refusal(err)
-	return code == amqp091.NotFound && strings.HasPrefix(reason, "NOT_FOUND - no ")
-}
-
 func (s step) explain(err error) error {
-	switch code, reason := refusal(err); {
-	case s.create == nil && missing(err):
+	switch code, reason := amqpwire.Refusal(err); {
+	case s.create == nil && amqpwire.Missing(err):
 		return driver.Permanent(fmt.Errorf("%s does not exist, and declare: false leaves it to someone else; create it, or remove that setting", s.what))
 	case s.hashes && strings.Contains(reason, "exchange type"):
 		return driver.Permanent(fmt.Errorf("partitions need a plugin for %s; run `rabbitmq-plugins enable rabbitmq_consistent_hash_exchange` on every node", s.what))

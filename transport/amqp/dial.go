@@ -15,6 +15,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/internal/amqpwire"
 )
 
 // An address is what a URL says.
@@ -150,7 +151,7 @@ func (e explainedLogin) Response() string {
 // credentials for whatever the socket did.
 func (d dialer) explain(err, socketErr error, who string) error {
 	var remote *net.OpError
-	switch code, reason := refusal(err); {
+	switch code, reason := amqpwire.Refusal(err); {
 	case code == amqp091.AccessRefused:
 		return driver.Permanent(fmt.Errorf("the login of %s was refused; check the credentials", who))
 	case code == amqp091.NotAllowed && !strings.Contains(reason, " limit "):
@@ -167,14 +168,6 @@ func (d dialer) explain(err, socketErr error, who string) error {
 		return driver.Permanent(fmt.Errorf("%w; give the tls block a client certificate that the broker trusts", socketErr))
 	}
 	return socketErr
-}
-
-// refusal returns the code and text of an error that the broker sent, or 0.
-func refusal(err error) (code int, reason string) {
-	if e, ok := errors.AsType[*amqp091.Error](err); ok && e != nil && e.Server {
-		return e.Code, e.Reason
-	}
-	return 0, ""
 }
 
 // close says goodbye for as long as ctx and the heartbeat allow, then hangs up.

@@ -1,0 +1,161 @@
+package watermill
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	wm "github.com/ThreeDotsLabs/watermill"
+	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/switchyard/switchyard/internal/ids"
+	"github.com/switchyard/switchyard/internal/metadata"
+	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/internal/amqpwire"
+)
+
+const (
+	// consumerTimeout is RabbitMQ's default. Prefetched messages wait their turn
+	// one by one, so maxPrefetch slow handlers in a row must fit into it.
+	consumerTimeout = 30 * time.Minute
+	maxPrefetch     = 32
+	// maxHeaders leaves room in a frame of 128 KiB.
+	maxHeaders = 112 << 10
+
+	// replies is the transport's channel for replies. Here each goes straight to
+	// the queue that its topic names, as AMQP's other clients expect.
+	replies = "switchyard-replies"
+)
+
+// newConfig declares nothing, since Declare has.
+func newConfig(c *driver.Channel, queue string) wmamqp.Config {
+	exchange, encoder := c.Address, amqpwire.Encoder{Mode: amqp091.Persistent, MaxHeaders: maxHeaders}
+	if c.Transient {
+		encoder.Mode = amqp091.Transient
+	}
+	if encoder.Reply = c.Address == replies; encoder.Reply {
+		exchange = ""
+	}
+	return wmamqp.Config{
+		Marshaler:       marshaler{encoder},
+		TopologyBuilder: declared{},
+		Exchange:        wmamqp.ExchangeConfig{GenerateName: func(string) string { return exchange }},
+		Queue:           wmamqp.QueueConfig{GenerateName: wmamqp.GenerateQueueNameConstant(queue)},
+		Publish:         wmamqp.PublishConfig{ConfirmDelivery: true},
+	}
+}
+
+type declared struct{}
+
+func (declared) BuildTopology(*amqp091.Channel, string, string, wmamqp.Config, wm.LoggerAdapter) error {
+	return nil
+}
+
+func (declared) ExchangeDeclare(*amqp091.Channel, string, wmamqp.Config) error { return nil }
+
+// A keyedPublisher gives each message its topic as the routing key. Passing that
+// as Watermill's topic would make the Publisher remember every one for good.
+type keyedPublisher struct {
+	*wmamqp.Publisher
+	key string
+}
+
+func (r *rabbit) publisher(_ context.Context, c *driver.Channel) (_ message.Publisher, err error) {
+	p, config := &keyedPublisher{}, newConfig(c, "")
+	config.Publish.GenerateRoutingKey = func(string) string { return p.key }
+	p.Publisher, err = wmamqp.NewPublisherWithConnection(config, wm.NopLogger{}, r.publishing.ConnectionWrapper)
+	return p, err
+}
+
+func (p *keyedPublisher) Publish(topic string, messages ...*message.Message) error {
+	for len(messages) > 0 {
+		p.key = messages[0].Metadata[metadata.KeyTopic]
+		n := 1
+		for n < len(messages) && messages[n].Metadata[metadata.KeyTopic] == p.key {
+			n++
+		}
+		if err := p.Publisher.Publish(topic, messages[:n]...); err != nil {
+			return err
+		}
+		messages = messages[n:]
+	}
+	return nil
+}
+
+func (r *rabbit) subscriber(_ context.Context, s *driver.Subscription, prefetch int, lost func(error)) (message.Subscriber, error) {
+	return r.consume(s.Channel, s.Address, prefetch, lost)
+}
+
+func (r *rabbit) consume(c *driver.Channel, queue string, prefetch int, lost func(error)) (message.Subscriber, error) {
+	config := newConfig(c, queue)
+	config.Consume.Qos.PrefetchCount = min(prefetch, maxPrefetch)
+	return wmamqp.NewSubscriberWithConnection(config, failures{lost: lost}, r.consuming.ConnectionWrapper)
+}
+
+// watcher reads a queue that goes with its consumer or its connection.
+func (r *rabbit) watcher(_ context.Context, c *driver.Channel, pattern string, lost func(error)) (message.Subscriber, error) {
+	if c.Address == "" {
+		return nil, driver.Permanent(errors.New("RabbitMQ's default exchange cannot be watched, since nothing can be bound to it"))
+	}
+	ch, err := r.consuming.Connection().Channel()
+	if err != nil {
+		return nil, err
+	}
+	defer ch.Close()
+	queue := pattern
+	if c.Address != replies {
+		queue = "switchyard-watch-" + ids.New()
+	}
+	if _, err = ch.QueueDeclare(queue, false, true, true, false, amqp091.Table{"x-max-length": watchBacklog}); err == nil && c.Address != replies {
+		err = ch.QueueBind(queue, pattern, c.Address, false, nil)
+	}
+	if err != nil {
+		return nil, explain("the queue", queue, false, err)
+	}
+	return r.consume(c, queue, maxPrefetch, lost)
+}
+
+// failures hears what a Subscriber only logs before it tries again for ever.
+type failures struct {
+	wm.NopLogger
+	lost func(error)
+}
+
+func (f failures) Error(text string, err error, _ wm.LogFields) {
+	f.lost(fmt.Errorf("%s: %w", text, cmp.Or(err, error(amqp091.ErrClosed))))
+}
+
+// An unfit is the error for a message that AMQP cannot carry.
+type unfit struct{ error }
+
+func (*rabbit) refuses(err error) bool { return errors.As(err, new(unfit)) }
+
+// A marshaler reads and writes what the amqp driver does.
+type marshaler struct{ encoder amqpwire.Encoder }
+
+func (m marshaler) Marshal(in *message.Message) (amqp091.Publishing, error) {
+	e := metadata.Mapping{}.Decode(in.UUID, in.Metadata, in.Payload)
+	if len(e.Topic) > amqpwire.MaxName {
+		return amqp091.Publishing{}, unfit{amqpwire.TooLong("topic", e.Topic)}
+	}
+	p, err := m.encoder.Encode(&driver.Message{Envelope: e})
+	if err != nil {
+		return p, unfit{err}
+	}
+	return p, nil
+}
+
+func (m marshaler) Unmarshal(d amqp091.Delivery) (*message.Message, error) {
+	if d.Acknowledger == nil { // watermill-amqp takes the end of a consumer for a delivery
+		return nil, errors.New("RabbitMQ ended the consumer: its queue was deleted or the connection closed")
+	}
+	var out driver.Message
+	amqpwire.Decode(&d, &out, m.encoder.Reply)
+	// Watermill's services publish with no key, or pass on the metadata of ours.
+	out.Topic = cmp.Or(d.RoutingKey, out.Headers[metadata.KeyTopic])
+	return newMessage(context.Background(), metadata.Mapping{}, out.Envelope), nil
+}
