@@ -2,6 +2,7 @@ package console
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -55,6 +56,7 @@ func (c *Console) dropSpool(w http.ResponseWriter, r *http.Request) error {
 func (c *Console) onRefused(w http.ResponseWriter, r *http.Request, action string, act func(*transport.Spool, context.Context) (int, error)) error {
 	request, err := decode[struct {
 		Transport string `json:"transport"`
+		Count     int    `json:"count"`
 	}](w, r)
 	if err != nil {
 		return err
@@ -62,6 +64,15 @@ func (c *Console) onRefused(w http.ResponseWriter, r *http.Request, action strin
 	spool, err := c.broker.Spool(request.Transport)
 	if err != nil {
 		return notFound(err)
+	}
+	refused := 0
+	for _, channel := range c.broker.Health().Channels {
+		if channel.Transport == request.Transport {
+			refused += channel.SpoolRefused
+		}
+	}
+	if refused > request.Count {
+		return &refusal{http.StatusConflict, fmt.Sprintf("The spool now holds %d refused messages, not %d. Read it again.", refused, request.Count)}
 	}
 	n, err := act(spool, r.Context())
 	c.options.Logger.Info("console: "+action+" of refused messages in the spool", "transport", request.Transport, "messages", n, "visitor", r.RemoteAddr)
