@@ -2,16 +2,24 @@
 package ids
 
 import (
+	"encoding/binary"
+	"math/rand/v2"
 	"strconv"
 	"time"
 
 	"github.com/google/uuid"
 )
 
-// New returns a fresh UUIDv7.
+// New returns a fresh UUIDv7, with the fraction of the millisecond in its first
+// free bits. uuid.NewV7 would take a lock, an allocation and a system call more.
+// The runtime's generator is ChaCha8, which the system seeds.
 func New() string {
-	// The only error is a failing crypto/rand, which itself ends the program.
-	return uuid.Must(uuid.NewV7()).String()
+	now := time.Now()
+	fraction := uint64(now.Nanosecond()%1e6) << 12 / 1e6
+	var id uuid.UUID
+	binary.BigEndian.PutUint64(id[:8], uint64(now.UnixMilli())<<16|7<<12|fraction)
+	binary.BigEndian.PutUint64(id[8:], 1<<63|rand.Uint64()>>2)
+	return id.String()
 }
 
 // Now is the default time of a message: whole milliseconds, like that of its id.
