@@ -65,7 +65,7 @@ func setScalar(v reflect.Value, text string) error {
 			return fmt.Errorf("%.40q is neither true nor false", text)
 		}
 	case v.CanInt():
-		n, err := parseInt(text)
+		n, err := ParseInt(text)
 		if err != nil || v.OverflowInt(n) {
 			return fmt.Errorf("%.40q is not a whole number in range; write digits alone, or a size such as 64MiB", text)
 		}
@@ -78,8 +78,9 @@ func setScalar(v reflect.Value, text string) error {
 
 var sizes = map[string]int64{"kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 
-func parseInt(text string) (int64, error) {
-	text = strings.ReplaceAll(text, "_", "")
+// ParseInt reads a whole number, or a size such as 64MiB.
+func ParseInt(text string) (int64, error) {
+	text = strings.ToLower(strings.ReplaceAll(text, "_", ""))
 	for suffix, unit := range sizes {
 		if digits, ok := strings.CutSuffix(text, suffix); ok {
 			n, err := strconv.ParseInt(strings.TrimSpace(digits), 10, 32)
