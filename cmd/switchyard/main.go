@@ -35,7 +35,17 @@ type commands struct {
 	Verbose bool             `help:"Also log connects and other routine events."`
 	Version kong.VersionFlag `help:"Print the version."`
 
-	Bridge bridgeCommand `cmd:"" help:"Run the bridges of the file."`
+	Check     checkCommand     `cmd:"" help:"Validate the file, connect, and show guarantees, depths and drift."`
+	Topology  topologyCommand  `cmd:"" help:"Print or declare what the file needs on its brokers."`
+	Publish   publishCommand   `cmd:"" help:"Publish one message, or one for each line of standard input."`
+	Request   requestCommand   `cmd:"" help:"Send requests and print their replies."`
+	Tail      tailCommand      `cmd:"" help:"Watch a channel, or consume a subscription."`
+	Parking   parkingCommand   `cmd:"" help:"Look into and empty a subscription's parking lot."`
+	Spool     spoolCommand     `cmd:"" help:"Look into and send what waits on disk for a broker."`
+	Bridge    bridgeCommand    `cmd:"" help:"Run the bridges of the file."`
+	Archive   archiveCommand   `cmd:"" help:"Keep a subscription's messages in files, and publish them again."`
+	Proxy     proxyCommand     `cmd:"" help:"Publish what is posted over HTTP."`
+	Forwarder forwarderCommand `cmd:"" help:"Join ZeroMQ publishers to subscribers."`
 }
 
 // An app is what every command is given.
@@ -53,6 +63,8 @@ const (
 	statusUsage      = 2
 	statusBrokenPipe = 141 // what a shell reports for SIGPIPE
 )
+
+var errInterrupted = errors.New("interrupted")
 
 func main() { os.Exit(run(os.Args[1:])) }
 
@@ -101,7 +113,7 @@ func execute(ctx context.Context, command *kong.Context, cli *commands) error {
 		a.logLevel.Set(slog.LevelWarn)
 	}
 	// The text handler quotes whatever is not printable.
-	a.log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: a.logLevel}))
+	a.log = slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: a.logLevel}))
 	slog.SetDefault(a.log)
 
 	shutdown, err := otelenv.Start(ctx, "switchyard")

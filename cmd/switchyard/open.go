@@ -9,11 +9,14 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/switchyard/switchyard/broker"
 	"github.com/switchyard/switchyard/internal/yamlconf"
 	"github.com/switchyard/switchyard/transport"
 	"github.com/switchyard/switchyard/transport/all"
+	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/mqtt"
 )
 
 // A scope is what a command needs of the file. Only the transports behind it
@@ -24,6 +27,8 @@ type scope struct {
 	// passive declares nothing and sends nothing from a spool.
 	passive bool
 	spool   spoolUse
+	// resident marks a command that is the file's service, not a visitor beside it.
+	resident bool
 }
 
 // spoolUse is what a command does about spools, which a running service has locked.
@@ -37,11 +42,16 @@ const (
 
 // load reads the configuration, with its defaults written out.
 func (a *app) load() (broker.Config, error) {
+	config, err := a.loadAsWritten()
+	return config.WithDefaults(), err
+}
+
+func (a *app) loadAsWritten() (broker.Config, error) {
 	config, err := broker.LoadConfig(a.configFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf("%w; name the service's file with --config", err)
 	}
-	return config.WithDefaults(), err
+	return config, err
 }
 
 // withBroker runs f on the part of config that s names, and closes it.
@@ -50,8 +60,36 @@ func (a *app) withBroker(ctx context.Context, config broker.Config, s scope, f f
 	if err != nil {
 		return err
 	}
-	err = f(b)
-	return errors.Join(err, b.Close(context.WithoutCancel(ctx)))
+	closing := context.WithoutCancel(ctx)
+	if err := f(b); err != nil {
+		// What failed for want of a broker is not waited for a second time.
+		brief, cancel := context.WithTimeout(closing, 2*time.Second)
+		defer cancel()
+		_ = b.Close(brief) // the first error is the one to report
+		return err
+	}
+	return b.Close(closing)
+}
+
+// withFile is withBroker for a command that needs no look at the file first.
+func (a *app) withFile(ctx context.Context, s scope, f func(*broker.Broker) error) error {
+	config, err := a.load()
+	if err != nil {
+		return err
+	}
+	return a.withBroker(ctx, config, s, f)
+}
+
+// explainMissing adds the way out to the error of a passive command whose
+// channel or parking lot nobody has declared yet.
+func explainMissing(ctx context.Context, b *broker.Broker, err error) error {
+	if err == nil || ctx.Err() != nil || errors.Is(err, errOutput) || !b.Health().Up {
+		return err
+	}
+	if drift, _ := b.Drift(ctx); slices.ContainsFunc(drift, isMissing) {
+		return fmt.Errorf("%w; the broker lacks part of the file, so start the service or run switchyard topology apply", err)
+	}
+	return err
 }
 
 func (a *app) open(ctx context.Context, config broker.Config, s scope) (*broker.Broker, error) {
@@ -80,6 +118,9 @@ func (s scope) narrow(config broker.Config) (broker.Config, error) {
 		if s.spool == spoolUnused || len(needed) > 0 && !needed[name] {
 			t.Spool = nil
 		}
+		if !s.resident {
+			t.Blocks = asVisitor(t.Blocks)
+		}
 		config.Transports[name] = t
 	}
 	if len(needed) == 0 {
@@ -105,6 +146,18 @@ func (s scope) narrow(config broker.Config) (broker.Config, error) {
 		return !slices.Contains(s.subscriptions, b.Subscription) || !slices.Contains(s.channels, b.To)
 	})
 	return config, nil
+}
+
+// asVisitor leaves the service its MQTT identity: connecting under its client
+// id would evict it, and its will would tell others that it came and went.
+func asVisitor(blocks driver.Blocks) driver.Blocks {
+	block, err := driver.Decode[mqtt.TransportBlock](blocks)
+	if err != nil || block.ClientID == "" && block.Will == nil {
+		return blocks // Open reports the error
+	}
+	block.ClientID, block.Will = "", nil
+	others := slices.DeleteFunc(slices.Clone(blocks), func(b driver.Block) bool { return b.Driver() == block.Driver() })
+	return append(others, block)
 }
 
 func (s scope) needed(config broker.Config) (map[string]bool, error) {

@@ -2,18 +2,14 @@ package main
 
 import (
 	"bufio"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
+
+	"github.com/switchyard/switchyard/internal/archive"
 )
 
 var errOutput = errors.New("writing to standard output")
@@ -46,26 +42,14 @@ func (o *output) flush() error {
 
 // linef prints one line.
 func (o *output) linef(format string, args ...any) {
-	fmt.Fprintln(o, printable(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(o, archive.Printable(fmt.Sprintf(format, args...)))
 }
 
-// json prints v as one line. encoding/json lets DEL and the C1 controls through,
-// and they can only stand in a string, where an escape means the same.
+// json prints v as one line.
 func (o *output) json(v any) {
-	var line strings.Builder
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(v); err != nil {
-		o.fail(err)
-		return
-	}
-	fmt.Fprintln(o, escape(strings.TrimSuffix(line.String(), "\n"), func(char string) string {
-		var escaped string
-		for _, unit := range utf16.Encode([]rune(char)) {
-			escaped += fmt.Sprintf(`\u%04x`, unit)
-		}
-		return escaped
-	}))
+	line, err := archive.Line(v)
+	o.fail(err)
+	fmt.Fprint(o, line)
 }
 
 // result prints a command's outcome at once: v with --json, and otherwise a sentence.
@@ -80,36 +64,7 @@ func (a *app) result(v any, format string, args ...any) error {
 
 // notef tells the operator something on standard error.
 func notef(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, printable(fmt.Sprintf(format, args...)))
-}
-
-// steers reports whether r moves the cursor, starts a sequence or reorders text.
-func steers(r rune) bool {
-	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
-}
-
-// printable writes what could steer a terminal as Go would: \n, \x1b, \u202e.
-func printable(text string) string {
-	return escape(text, func(char string) string { return strings.Trim(strconv.QuoteToASCII(char), `"`) })
-}
-
-// escape replaces each character that steers, and each byte that is not UTF-8.
-func escape(text string, as func(char string) string) string {
-	var out strings.Builder
-	done := 0
-	for i := 0; i < len(text); {
-		r, size := utf8.DecodeRuneInString(text[i:])
-		if steers(r) || r == utf8.RuneError && size == 1 {
-			out.WriteString(text[done:i])
-			out.WriteString(as(text[i : i+size]))
-			done = i + size
-		}
-		i += size
-	}
-	if done == 0 {
-		return text
-	}
-	return out.String() + text[done:]
+	fmt.Fprintln(stderr, archive.Printable(fmt.Sprintf(format, args...)))
 }
 
 // A table aligns rows. It prints nothing, not even its heading, until it has one.
@@ -131,7 +86,7 @@ func (t *table) row(cells ...string) {
 		fmt.Fprintln(t.w, strings.Join(t.heading, "\t"))
 	}
 	for i, cell := range cells {
-		cells[i] = orDash(printable(cell))
+		cells[i] = orDash(archive.Printable(cell))
 	}
 	if fmt.Fprintln(t.w, strings.Join(cells, "\t")); t.rows%tablePage == 0 {
 		t.end()
@@ -139,6 +94,14 @@ func (t *table) row(cells ...string) {
 }
 
 func (t *table) end() { _ = t.w.Flush() } // the output keeps the error
+
+// endSection is end, with a blank line after a table that has rows.
+func (t *table) endSection() {
+	if t.rows > 0 {
+		fmt.Fprintln(t.w)
+	}
+	t.end()
+}
 
 func orDash(text string) string {
 	if text == "" {
@@ -160,4 +123,14 @@ func counted(n int, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// oneLine keeps an error that may quote a message from passing for several lines.
+func oneLine(err error) string { return archive.Printable(err.Error()) }
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
 }

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/switchyard/switchyard/broker"
+	"github.com/switchyard/switchyard/broker/ingress"
+)
+
+type proxyCommand struct {
+	Listen          address       `required:"" placeholder:"ADDR" help:"Where to take posts."`
+	Channel         string        `required:"" placeholder:"C" help:"Where to publish them."`
+	Topic           string        `placeholder:"T" help:"The topic of every message (default: none)."`
+	Type            string        `placeholder:"T" help:"The type of every message (default: none)."`
+	Token           *string       `env:"SWITCHYARD_PROXY_TOKEN" placeholder:"TOKEN" help:"Require it as a bearer token. Prefer the variable, which ps does not show."`
+	CertFile        string        `and:"tls" placeholder:"FILE" help:"Serve HTTPS with this PEM certificate."`
+	KeyFile         string        `and:"tls" placeholder:"FILE" help:"The certificate's PEM key."`
+	AnyPath         bool          `help:"Take posts at every path, not only /submit."`
+	MaxBytes        byteSize      `placeholder:"SIZE" help:"The largest body (default: 1MiB, or the channel's limit if lower)."`
+	MaxPendingBytes byteSize      `placeholder:"SIZE" help:"The most that all posts under way may hold (default: 256MiB)."`
+	ReadTimeout     time.Duration `default:"10s" help:"How long a client has to send its request."`
+	PublishTimeout  time.Duration `default:"3s" help:"How long a post waits for the broker before it gets 503."`
+}
+
+func (*proxyCommand) Help() string {
+	return `POST /submit takes a JSON object, and answers 200 once it is confirmed or spooled. GET /health tells
+whether a post can be taken. An interrupt lets the posts under way finish.
+
+Example:
+
+	switchyard proxy --listen :8080 --channel reports`
+}
+
+func (c *proxyCommand) Run(ctx context.Context, a *app) error {
+	options := ingress.Options{
+		Channel: c.Channel, Topic: c.Topic, Type: c.Type, AnyPath: c.AnyPath, MaxBytes: int(c.MaxBytes), MaxPendingBytes: int(c.MaxPendingBytes),
+		ReadTimeout: c.ReadTimeout, PublishTimeout: c.PublishTimeout, Logger: a.log,
+	}
+	if c.Token != nil {
+		if options.Token = *c.Token; options.Token == "" { // a secret that failed to load must not open the door
+			return errors.New("the token is empty; give one, or leave out --token and SWITCHYARD_PROXY_TOKEN")
+		}
+	}
+	scheme := "http"
+	if c.CertFile != "" {
+		certificate, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
+		if err != nil {
+			return fmt.Errorf("reading --cert-file and --key-file: %w", err)
+		}
+		scheme, options.TLS = "https", &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	}
+	return a.withFile(ctx, scope{channels: []string{c.Channel}, spool: spoolIfFree}, func(b *broker.Broker) error {
+		proxy, err := ingress.New(b, options)
+		if err != nil {
+			return err
+		}
+		listener, err := c.Listen.listen(ctx)
+		if err != nil {
+			return fmt.Errorf("--listen: %w", err)
+		}
+		url := fmt.Sprintf("%s://%s/submit", scheme, listener.Addr())
+		if err := a.result(map[string]string{"url": url, "channel": c.Channel}, "listening at %s for channel %s", url, c.Channel); err != nil {
+			return errors.Join(err, listener.Close())
+		}
+		return proxy.Serve(ctx, listener)
+	})
+}
