@@ -18,7 +18,7 @@ import (
 	"github.com/switchyard/switchyard/transport/embedded"
 )
 
-const forms = "redis://HOST, rediss://HOST, nats://HOST, embedded:FOLDER or memory:"
+const forms = "redis://HOST, rediss://HOST, nats://HOST, memory: or embedded:FOLDER"
 
 // Open connects to the store at rawURL: redis://, rediss://, nats://, embedded:
 // or memory:. ctx covers the connecting alone. Call release after the broker is
