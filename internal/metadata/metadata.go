@@ -118,6 +118,7 @@ func (m Mapping) Decode(uuid string, metadata map[string]string, payload []byte)
 }
 
 // Reserved reports whether key has a meaning of its own, and so cannot be a TypeKey.
-func Reserved(key string) bool {
-	return key == keyCorrelation || strings.HasPrefix(strings.ToLower(key), Prefix)
-}
+func Reserved(key string) bool { return key == keyCorrelation || Internal(key) }
+
+// Internal reports whether key is one that only Switchyard writes.
+func Internal(key string) bool { return strings.HasPrefix(strings.ToLower(key), Prefix) }
