@@ -36,6 +36,9 @@ type Options struct {
 	// Passive connects without declaring anything or sending what the spool
 	// holds. It is for tools that only look.
 	Passive bool
+	// AllowDown lets Open succeed while a broker cannot be reached, as a spool
+	// does. The transport is down in [Broker.Health] until it connects.
+	AllowDown bool
 }
 
 // A Broker is an open configuration. It is safe for concurrent use.
@@ -64,7 +67,7 @@ func Open(ctx context.Context, config Config, options Options) (*Broker, error) 
 	if err != nil {
 		return nil, err
 	}
-	p.Passive = options.Passive
+	p.Passive, p.AllowDown = options.Passive, options.AllowDown
 	if p.Telemetry, err = telemetry.New(options.TracerProvider, options.MeterProvider); err != nil {
 		return nil, fmt.Errorf("setting up telemetry: %w", err)
 	}

@@ -99,6 +99,19 @@ func TestOpenFailsAtOnceOnWrongCredentialsAndSoonOnAnAbsentBroker(t *testing.T) 
 	})
 }
 
+func TestAllowDownOpensWithoutTheBrokerAndConnectsLater(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.driver.set(script{connect: unreachable})
+		r.options.AllowDown = true
+		b := r.open("", "", "")
+		if h := b.Health().Transports[0]; h.State != transport.StateDown || !strings.Contains(h.Problem, "refused") {
+			r.Errorf("health %+v", h)
+		}
+		r.driver.set(script{})
+		r.must(r.publish(b, "1"))
+	})
+}
+
 func TestOpenRefusesWhatTheTransportCannotHonour(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.driver.set(script{caps: func(c *driver.Capabilities) {

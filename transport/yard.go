@@ -94,7 +94,7 @@ func (y *Yard) start(ctx context.Context) (err error) {
 			y.supervisors.Go(func() { l.supervise(y.linkCtx) })
 		}
 		for _, l := range links {
-			if err := l.awaitFirst(ctx); err != nil {
+			if err := l.awaitFirst(ctx, l.spool != nil || y.plan.AllowDown); err != nil {
 				return fmt.Errorf("transport %q: %w", l.Name, err)
 			}
 		}
@@ -113,11 +113,11 @@ func (y *Yard) linksWhere(inProcess bool) (links []*link) {
 	return links
 }
 
-// awaitFirst waits for the first connection. A link with a spool need only have tried.
-func (l *link) awaitFirst(ctx context.Context) error {
+// awaitFirst waits for the first connection. An optional link need only have tried.
+func (l *link) awaitFirst(ctx context.Context, optional bool) error {
 	_, hasDeadline := ctx.Deadline()
 	began := time.Now()
-	if l.spool != nil { // a silent broker must not use up the service's own deadline
+	if optional { // a silent broker must not use up the service's own deadline
 		limit := openTimeout
 		if deadline, ok := ctx.Deadline(); ok {
 			limit = min(limit, time.Until(deadline)/2)
@@ -133,7 +133,7 @@ func (l *link) awaitFirst(ctx context.Context) error {
 			return nil
 		case s.fatal != nil:
 			return s.fatal
-		case s.rounds > 0 && l.spool != nil:
+		case s.rounds > 0 && optional:
 			return nil
 		case s.rounds > 0 && !hasDeadline && time.Since(began) > openTimeout:
 			return s.err
@@ -141,7 +141,7 @@ func (l *link) awaitFirst(ctx context.Context) error {
 		select {
 		case <-s.changed:
 		case <-ctx.Done():
-			if l.spool != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			if optional && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 				return nil
 			}
 			return fmt.Errorf("%w (gave up: %w)", s.err, ctx.Err())

@@ -17,6 +17,8 @@ type Plan struct {
 	Channels      []*Channel
 	Subscriptions []*Subscription
 
+	// AllowDown opens without the brokers that cannot be reached.
+	AllowDown bool
 	// Passive connects without declaring or checking anything.
 	Passive   bool
 	Logger    *slog.Logger
