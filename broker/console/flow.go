@@ -25,8 +25,7 @@ type flow struct {
 
 type flowTransport struct {
 	transport.TransportHealth
-	Counts bool `json:"counts"`
-	Spool  bool `json:"spool"`
+	Spool bool `json:"spool"`
 }
 
 type flowChannel struct {
@@ -45,9 +44,12 @@ type flowSubscription struct {
 	Parking  string `json:"parking,omitempty"`
 	Failures string `json:"failures,omitempty"`
 	// BridgesTo names the channels to which bridges forward it.
-	BridgesTo []string   `json:"bridges_to,omitempty"`
-	Depths    depths     `json:"depths"`
-	Job       *jobStatus `json:"job,omitempty"`
+	BridgesTo []string `json:"bridges_to,omitempty"`
+	// Counted is false where the transport has no queues. Depths.Waiting is
+	// then only what has come back from a rung or a replay.
+	Counted bool       `json:"counted"`
+	Depths  depths     `json:"depths"`
+	Job     *jobStatus `json:"job,omitempty"`
 }
 
 func (c *Console) flow(w http.ResponseWriter, r *http.Request) error {
@@ -65,7 +67,7 @@ func (c *Console) flow(w http.ResponseWriter, r *http.Request) error {
 	}
 	for _, t := range health.Transports {
 		t.Problem = redact(t.Problem)
-		f.Transports = append(f.Transports, flowTransport{t, counts(c.broker, t.Name), config.Transports[t.Name].Spool != nil})
+		f.Transports = append(f.Transports, flowTransport{t, config.Transports[t.Name].Spool != nil})
 	}
 	for _, h := range health.Channels {
 		h.Problem = redact(h.Problem)
@@ -83,7 +85,7 @@ func (c *Console) flow(w http.ResponseWriter, r *http.Request) error {
 		h.Problem = redact(h.Problem)
 		s := config.Subscriptions[h.Name]
 		sub := flowSubscription{
-			SubscriptionHealth: h, Topics: s.Topics, Ordered: s.Ordered, MaxDepth: s.MaxDepth,
+			SubscriptionHealth: h, Topics: s.Topics, Ordered: s.Ordered, MaxDepth: s.MaxDepth, Counted: counts(c.broker, config.Channels[s.Channel].Transport),
 			BridgesTo: slices.Compact(slices.Sorted(slices.Values(bridged[h.Name]))), Depths: c.sampler.depthsOf(h.Name), Job: c.lots.latest(h.Name),
 		}
 		if s.Failures != "" {

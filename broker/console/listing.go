@@ -24,6 +24,7 @@ const (
 
 	// otherGroup takes the errors beyond maxGroups.
 	otherGroup = "other"
+	differs    = "…"
 )
 
 // A query says what one reading of a parking lot is for: an overview of its
@@ -50,14 +51,16 @@ type listing struct {
 // A group is the messages whose errors have one pattern.
 type group struct {
 	ID string `json:"id"`
-	// Error is the pattern, or the text itself until one differs.
+	// Error is their first line, with … for each word that differs.
 	Error  string    `json:"error"`
 	Varies bool      `json:"varies"`
 	Count  int       `json:"count"`
 	Oldest time.Time `json:"oldest,omitzero"`
 	Newest time.Time `json:"newest,omitzero"`
 
-	rows []row // consecutive, from the query's position
+	first  string
+	common []string // the pieces of Error
+	rows   []row    // consecutive, from the query's position
 }
 
 // A row is a message in a list.
@@ -76,7 +79,7 @@ type row struct {
 func newRow(p transport.Parked) row {
 	return row{
 		Key: keyOf(p), ID: clip(p.ID, maxField), Type: clip(p.Type, maxField), Topic: clip(p.Topic, maxField),
-		CorrelationID: clip(p.CorrelationID, maxField), Error: clip(redact(p.Error), maxError),
+		CorrelationID: clip(p.CorrelationID, maxField), Error: clip(reasonOf(p), maxError),
 		Attempts: p.Attempts, ParkedAt: writable(p.ParkedAt), Size: len(p.Body),
 	}
 }
@@ -86,13 +89,16 @@ func keyOf(p transport.Parked) string {
 	return digest(fmt.Sprintf("%q %q %d %d", p.ID, p.Topic, p.ParkedAt.UnixNano(), crc32.ChecksumIEEE(p.Body)))
 }
 
-func groupOf(p transport.Parked) string { return digest(pattern(redact(p.Error))) }
+// reasonOf is p's error as it may be shown. A foreign publisher can make one of any length.
+func reasonOf(p transport.Parked) string { return clip(redact(p.Error), maxHeader) }
+
+func groupOf(p transport.Parked) string { return digest(pattern(pieces(reasonOf(p)))) }
 
 // mentions reports whether p holds search, which is in lower case.
 func mentions(p transport.Parked, search string) bool {
 	holds := func(text string) bool { return strings.Contains(strings.ToLower(text), search) }
 	return search == "" || slices.ContainsFunc([]string{p.ID, p.Type, p.Topic, p.CorrelationID, traceID(p.Headers)}, holds) ||
-		holds(redact(p.Error)) || holds(string(p.Body))
+		holds(reasonOf(p)) || holds(string(p.Body))
 }
 
 func newListing(q query) *listing {
@@ -112,7 +118,7 @@ func (l *listing) add(p transport.Parked) bool {
 	if !mentions(p, q.search) {
 		return true
 	}
-	g := l.groupFor(redact(p.Error))
+	g := l.groupFor(reasonOf(p))
 	position := g.Count
 	g.count(writable(p.ParkedAt))
 	if q.group != "" {
@@ -129,17 +135,25 @@ func (l *listing) add(p transport.Parked) bool {
 }
 
 func (l *listing) groupFor(reason string) *group {
-	shared := pattern(reason)
-	id := digest(shared)
+	parts := pieces(reason)
+	id := digest(pattern(parts))
 	if l.groups[id] == nil && len(l.groups) >= maxGroups {
-		id, shared, reason = otherGroup, "Other errors", "Other errors"
+		if l.groups[otherGroup] == nil {
+			l.groups[otherGroup] = &group{ID: otherGroup, Error: "Other errors", Varies: true}
+		}
+		return l.groups[otherGroup]
 	}
 	g := l.groups[id]
-	if text := clip(reason, maxError); g == nil {
-		g = &group{ID: id, Error: text, Varies: id == otherGroup}
+	if g == nil {
+		g = &group{ID: id, Error: clip(strings.Join(parts, ""), maxError), first: reason, common: parts}
 		l.groups[id] = g
-	} else if g.Error != text {
-		g.Error, g.Varies = shared, true
+	}
+	g.Varies = g.Varies || reason != g.first
+	for i, part := range g.common {
+		if part != parts[i] && part != differs { // one pattern has one number of pieces
+			g.common[i] = differs
+			g.Error = clip(strings.Join(g.common, ""), maxError)
+		}
 	}
 	return g
 }

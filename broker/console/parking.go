@@ -118,7 +118,7 @@ func (c *Console) message(w http.ResponseWriter, r *http.Request) error {
 		row: newRow(*p), CausationID: p.CausationID, ContentType: p.ContentType, Time: writable(p.Time), Deadline: writable(p.Deadline),
 		TraceID: traceID(p.Headers), Headers: map[string]string{}, Body: append([]byte{}, p.Body[:min(len(p.Body), maxBody)]...),
 	}
-	m.Error = clip(redact(p.Error), maxHeader)
+	m.Error = reasonOf(*p)
 	for name, value := range p.Headers {
 		if secretName.MatchString(name) {
 			value = hidden

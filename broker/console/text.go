@@ -9,9 +9,10 @@ import (
 )
 
 const (
-	maxField = 256
-	maxError = 400
-	hidden   = "•••"
+	maxField  = 256
+	maxError  = 400
+	maxPieces = 120
+	hidden    = "•••"
 )
 
 var (
@@ -39,25 +40,31 @@ func clip(text string, limit int) string {
 	return strings.ToValidUTF8(text[:limit], "") + "…"
 }
 
-// pattern is what the errors of one cause have in common: the first line,
-// with … for each word that holds a digit, as ids, addresses and amounts do.
-// A number that is called a status or a code is the cause, and stays.
-func pattern(reason string) string {
+// pieces splits the start of an error's first line into words and the gaps between them, by turns.
+func pieces(reason string) []string {
 	rest, _, _ := strings.Cut(strings.TrimSpace(reason), "\n")
-	var out strings.Builder
-	var previous string
-	for rest != "" && out.Len() <= maxError {
-		word := leading(rest, true)
-		gap := leading(rest[len(word):], false)
-		rest = rest[len(word)+len(gap):]
-		if strings.ContainsFunc(word, unicode.IsDigit) && (len(word) > 5 || !namesCode(previous)) {
-			word = "…"
-		}
-		out.WriteString(word)
-		out.WriteString(gap)
-		previous = word
+	rest = strings.TrimSpace(rest)
+	all := make([]string, 0, 32)
+	for rest != "" && len(all) < maxPieces {
+		piece := leading(rest, len(all)%2 == 0)
+		all, rest = append(all, piece), rest[len(piece):]
 	}
-	return clip(strings.TrimSpace(out.String()), maxError)
+	return all
+}
+
+// pattern is what the errors of one cause have in common. It leaves out each
+// word that holds a digit, as ids, addresses and amounts do, but not a number
+// that is called a status or a code.
+func pattern(pieces []string) string {
+	var out strings.Builder
+	for i, piece := range pieces {
+		isCode := i >= 2 && len(piece) <= 5 && namesCode(pieces[i-2])
+		if !isCode && strings.ContainsFunc(piece, unicode.IsDigit) {
+			piece = "0"
+		}
+		out.WriteString(piece)
+	}
+	return out.String()
 }
 
 // leading returns the run of word characters, or of others, at the start of text.

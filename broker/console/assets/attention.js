@@ -45,7 +45,7 @@ function* findings({ transports, channels, subscriptions }) {
 
 export function attention(flow) {
   const found = [...findings(flow)].sort((a, b) => (a.tone === 'warn') - (b.tone === 'warn'));
-  const uncounted = flow.channels.some(c => flow.subscriptions.some(sub => sub.channel === c.name && sub.depths.waiting < 0));
+  const uncounted = flow.subscriptions.some(sub => !sub.counted || sub.depths.waiting < 0);
   const calm = { tone: 'good', symbol: 'check', text: `Every connection is up and nothing is parked.${uncounted ? ' Not every backlog can be counted.' : ''}` };
   return h('section', { 'aria-labelledby': 'attention' },
     h('h2', { id: 'attention' }, found.length ? 'Needs attention' : store.error ? 'Last known state' : 'All clear'),

@@ -1,7 +1,7 @@
 // The live picture: each channel, its subscriptions, their rungs and parking lots.
 
 import { attention } from './attention.js';
-import { chart, depthSeries, latest, perSecond, series } from './chart.js';
+import { chart, depthSeries, latest, period, perSecond, series } from './chart.js';
 import { h } from './dom.js';
 import { delay, number, plural, rate, span, sum } from './format.js';
 import { lotLink, spoolLink } from './route.js';
@@ -29,17 +29,17 @@ const retrying = ({ rungs, suspects }) => total([suspects, ...(rungs ?? []).map(
 function totals({ subscriptions }) {
   const overall = field => series(sample => total(Object.values(sample.subscriptions).map(point => point[field])));
   const tile = (title, tone, value, note, points) => h('li.card.tile', { 'data-tone': tone },
-    h('p.label', null, title), h('p', null, h('span.figure', null, value), h('span.note', null, note)), chart(points, title));
+    h('div.title', null, h('p.label', null, title), h('p.period', null, `last ${span(period())}`)), h('p', null, h('span.figure', null, value), h('span.note', null, note)), chart(points, title));
   const depth = (title, tone, field, of) => {
     const value = total(subscriptions.map(sub => of(sub.depths)));
-    const unknown = subscriptions.filter(sub => of(sub.depths) < 0 && (field === 'waiting' || sub.parking)).length;
-    return tile(title, value > 0 ? tone : '', number(value), unknown > 0 && `${unknown} not counted`, overall(field));
+    const unknown = subscriptions.filter(sub => (field === 'waiting' ? !sub.counted || sub.depths.waiting < 0 : sub.parking && of(sub.depths) < 0)).length;
+    return tile(title, value > 0 ? tone : '', number(value), unknown > 0 && `${value < 0 ? '' : 'and '}${plural(unknown, 'queue')} not counted`, overall(field));
   };
   const handled = perSecond(overall('handled'));
   return h('ul.tiles', { 'aria-label': 'Totals' },
     subscriptions.some(sub => sub.state !== 'stopped')
-      ? tile('Handled by this process', 'good', rate(latest(handled)), 'per second', handled)
-      : tile('Handled by this process', '', '–', 'it only watches', []),
+      ? tile('Handled here', 'good', rate(latest(handled)), 'per second', handled)
+      : tile('Handled here', '', '–', 'this process only watches', []),
     depth('Waiting', 'info', 'waiting', depths => depths.waiting),
     depth('Retrying', 'warn', 'retrying', retrying),
     depth('Parked', 'bad', 'parked', depths => depths.parked));
@@ -66,7 +66,7 @@ function channelNode(channel, transport) {
   return h('div.node.channel', { 'data-tone': channel.confirmed ? 'info' : '' },
     h('div.title', null, h('h3', null, channel.name), (channel.problem || transport.problem) && pill('bad', channel.problem ? 'stalled' : transport.state)),
     facts(`on ${transport.name}`, channel.from && `fed by ${channel.from.join(', ')}`),
-    channel.confirmed > 0 && h('div.gauge', null, h('p', null, h('span.figure', null, rate(latest(published))), h('span.note', null, '/s from here')), chart(published, 'Published per second')),
+    channel.confirmed > 0 && h('div.gauge', null, h('p', null, h('span.figure', null, rate(latest(published))), h('span.note', null, 'sent/s')), chart(published, 'Published per second')),
     facts(channel.failed && `${number(channel.failed)} failed`, channel.unroutable && `${number(channel.unroutable)} unroutable`,
       channel.spooled && `${number(channel.spooled)} spooled`, channel.in_flight >= channel.window && 'window full'));
 }
@@ -77,10 +77,10 @@ function subscriptionNode(sub, transport) {
   const state = { up: 'consuming', stopped: 'not run here' }[sub.state] ?? sub.state;
   return h('div.node.subscription', { 'data-tone': waiting > 0 ? 'info' : '' },
     h('div.title', null, h('h3', null, sub.name), pill(tones[sub.state], state)),
-    facts((sub.topics ?? ['#']).join(', '), sub.bridges_to && `bridged to ${sub.bridges_to.join(', ')}`,
+    facts((sub.topics ?? ['#']).map(topic => (topic === '#' ? 'all topics' : topic)).join(', '), sub.bridges_to && `bridged to ${sub.bridges_to.join(', ')}`,
       sub.state === 'up' && handled >= 0 && `${rate(handled)}/s handled`, sub.in_flight && `${number(sub.in_flight)} in hand`),
-    !transport.counts
-      ? h('p.unknown', null, `${transport.driver} cannot tell how many wait`)
+    !sub.counted
+      ? h('p.unknown', null, `${transport.driver} cannot tell how many wait${waiting > 0 ? `; ${number(waiting)} more on ${sub.failures}` : ''}`)
       : h('div.gauge', null, h('p', null, h('span.figure', null, number(waiting)),
         h('span.note', null, error ? 'not known now' : `waiting${sub.max_depth ? ` of ${number(sub.max_depth)}` : ''}`)), chart(depthSeries(sub.name, 'waiting'), 'Waiting')));
 }

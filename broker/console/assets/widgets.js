@@ -36,7 +36,7 @@ export const failure = (title, resource) => empty('alert', 'bad', title,
 
 export const loading = text => h('div.loading', null, h('progress', { 'aria-label': 'Loading' }), h('p', null, text));
 
-export const ago = time => (time ? h('time', { datetime: time, title: stamp(time) }, `${span(age(time))} ago`) : '–');
+export const ago = time => (time ? h('time', { datetime: time, title: stamp(time) }, age(time) < 1000 ? 'just now' : `${span(age(time))} ago`) : '–');
 
 export const table = (headings, rows) => h('table', null,
   h('thead', null, h('tr', null, headings.map(heading => h('th', { scope: 'col' }, heading)))),
