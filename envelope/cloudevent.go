@@ -154,16 +154,21 @@ func embeddable(contentType string, body []byte) bool {
 }
 
 func unmarshalCloudEvent(payload []byte) (Envelope, error) {
-	var members map[string]json.RawMessage
-	if err := json.Unmarshal(trimJSON(payload), &members); err != nil {
+	if payload = trimJSON(payload); !json.Valid(payload) || payload[0] != '{' {
 		return Envelope{}, errors.New("it is not a JSON object")
 	}
-	data := members["data"]
-	delete(members, "data")
-	attrs := make(map[string]string, len(members))
-	for name, raw := range members {
-		if string(raw) != "null" {
-			attrs[name] = jsonText(raw)
+	var room [16]member
+	list, _ := members(payload, room[:0])
+	var data []byte
+	attrs := make(map[string]string, len(list))
+	for _, m := range list {
+		switch name := strings.ToValidUTF8(string(m.name), "\ufffd"); {
+		case name == "data":
+			data = slices.Clip(m.value)
+		case string(m.value) == "null":
+			delete(attrs, name)
+		default:
+			attrs[name] = jsonText(m.value)
 		}
 	}
 	take := func(name string) string {
@@ -212,6 +217,10 @@ func unmarshalCloudEvent(payload []byte) (Envelope, error) {
 
 // jsonText returns the value of a JSON string, and any other value as written.
 func jsonText(raw json.RawMessage) string {
+	// Nearly every attribute is a string with no escape, and a decoder for each is most of a frame's cost.
+	if len(raw) >= 2 && raw[0] == '"' && bytes.IndexByte(raw, '\\') < 0 && utf8.Valid(raw) {
+		return string(raw[1 : len(raw)-1])
+	}
 	var s string
 	if json.Unmarshal(raw, &s) != nil {
 		return string(raw)

@@ -109,7 +109,7 @@ func TestBadFramesSayWhatIsWrong(t *testing.T) {
 		`online`:                                "not a JSON object",
 		`[1]`:                                   "not a JSON object",
 		`{"specversion":"1.0"`:                  "not a JSON object",
-		`null`:                                  "no CloudEvent",
+		`null`:                                  "not a JSON object",
 		`{"tempC":38.6}`:                        "no CloudEvent",
 		`{"specversion":"0.3"}`:                 "no CloudEvent",
 		`{"specversion":"1.0","syversion":"2"}`: `frame version is "2"`,
