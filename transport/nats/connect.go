@@ -145,3 +145,14 @@ func (s *socket) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+// Write leaves a failure during the handshake to the read that follows. A
+// server that refuses the client's certificate says why and hangs up, and a
+// write that failed first would hide the reason.
+func (s *socket) Write(p []byte) (int, error) {
+	n, err := s.Conn.Write(p)
+	if err != nil && !s.watching.Load() {
+		return len(p), nil //nolint:nilerr // the read fails too
+	}
+	return n, err
+}
