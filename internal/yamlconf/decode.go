@@ -12,6 +12,7 @@ import (
 )
 
 type decoder struct {
+	Options
 	file   *File
 	errs   []error
 	values int
@@ -81,7 +82,7 @@ func (d *decoder) value(n *yaml.Node, v reflect.Value, path []string) {
 	default:
 		if n.Kind != yaml.ScalarNode {
 			d.fail(n, path, "expected a single value")
-		} else if err := setScalar(v, n.Value); err != nil {
+		} else if err := setScalar(v, n.Value, d.Env); err != nil {
 			d.fail(n, path, "%v", err)
 		}
 	}
@@ -146,6 +147,7 @@ func (d *decoder) fields(n *yaml.Node, v reflect.Value, path []string) {
 		at := d.enter(path, e.key)
 		field, known := fields[key]
 		switch {
+		case known && d.Skip != nil && d.Skip(at):
 		case known:
 			d.value(e.value, field, at)
 		case len(path) == 0 && (strings.HasPrefix(key, "x-") || key == "$schema"): // room for anchors, and for editors

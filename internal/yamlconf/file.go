@@ -37,6 +37,19 @@ type File struct {
 // collects the mappings whose keys are no field. The File is nil only if
 // nothing could be decoded.
 func Decode[T any](name string, data []byte, target *T) (*File, error) {
+	return DecodeWith(Options{}, name, data, target)
+}
+
+// Options change how a file is read. They do not reach into a [Block].
+type Options struct {
+	// Env holds variables that take the place of the environment's.
+	Env map[string]string
+	// Skip picks keys whose values are left unread, and so need no variables.
+	Skip func(path []string) bool
+}
+
+// DecodeWith is [Decode] with options.
+func DecodeWith[T any](options Options, name string, data []byte, target *T) (*File, error) {
 	f := &File{name: name, lines: map[string]int{}, failed: map[string]bool{}}
 	if len(data) > MaxBytes {
 		return nil, fmt.Errorf("%s: the file is over the limit of %d MiB", name, MaxBytes>>20)
@@ -54,7 +67,7 @@ func Decode[T any](name string, data []byte, target *T) (*File, error) {
 	} else if err != nil && !errors.Is(err, io.EOF) {
 		return nil, f.syntaxError(data, err)
 	}
-	d := decoder{file: f}
+	d := decoder{Options: options, file: f}
 	d.value(doc.Content[0], reflect.ValueOf(target).Elem(), nil)
 	return f, errors.Join(d.errs...)
 }

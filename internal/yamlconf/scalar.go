@@ -13,14 +13,17 @@ import (
 // variable matches ${NAME}, ${NAME:-default} and the escape $${. Any other $ is text.
 var variable = regexp.MustCompile(`\$\$\{|\$\{([A-Za-z_]\w*)(:-[^}]*)?\}`)
 
-func expand(text string) (string, error) {
+func expand(text string, env map[string]string) (string, error) {
 	var err error
 	text = variable.ReplaceAllStringFunc(text, func(match string) string {
 		m := variable.FindStringSubmatch(match)
 		if m[1] == "" {
 			return "${"
 		}
-		value, set := os.LookupEnv(m[1])
+		value, set := env[m[1]]
+		if !set {
+			value, set = os.LookupEnv(m[1])
+		}
 		if fallback, ok := strings.CutPrefix(m[2], ":-"); ok && value == "" {
 			return fallback
 		}
@@ -34,8 +37,8 @@ func expand(text string) (string, error) {
 
 // setScalar goes by the field's type and not the value's spelling, so that
 // "8", 8 and ${N} are the same number and a password of digits stays text.
-func setScalar(v reflect.Value, text string) error {
-	text, err := expand(text)
+func setScalar(v reflect.Value, text string, env map[string]string) error {
+	text, err := expand(text, env)
 	if err != nil {
 		return err
 	}
