@@ -73,6 +73,21 @@ func (c *conn) Depth(_ context.Context, of driver.Queue) (n int, err error) {
 	return n, err
 }
 
+// Unfinished counts, at one instant, what waits or is unacked in a subscription's
+// queues, but for its parking lot. It is how package brokertest sees a cascade end.
+func (c *conn) Unfinished(s *driver.Subscription) (n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, name := range s.Queues() {
+		if q := c.queues[name.Name()]; q != nil && name.Kind != driver.Parking {
+			for _, p := range q.parts {
+				n += len(p.waiting) + p.unacked
+			}
+		}
+	}
+	return n
+}
+
 func (c *conn) Watch(_ context.Context, channel *driver.Channel, pattern string) (r driver.Receiver, err error) {
 	err = c.do(func() error {
 		watcher := c.attach(&queue{parts: make([]part, 1)}, math.MaxInt)
