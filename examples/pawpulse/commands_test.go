@@ -49,6 +49,13 @@ func TestTheDemoShowsEverythingAndCanRunAgain(t *testing.T) {
 	}
 }
 
+func TestTheDemoRunsOnRealServersToo(t *testing.T) {
+	t.Parallel()
+	demo := serverSite(t).start("demo")
+	demo.WaitLine(t, "Ctrl-C ends the demo")
+	wantMatch(t, demo.Output(), `main at amqp://127.0.0.1`, `alert fever`, `duplicate reading`, `stale reading`, `alert offline`, `parked after 3 attempts`)
+}
+
 func TestTheDemoEndsByItselfAndAvoidsATakenPort(t *testing.T) {
 	t.Parallel()
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
