@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 
 	"github.com/switchyard/switchyard/internal/testserver"
 )
@@ -111,7 +113,20 @@ func (p *tab) click(selector string) {
 	p.do(chromedp.MouseClickXY(at[0], at[1]))
 }
 
-func (p *tab) press(keys string) { p.do(chromedp.KeyEvent(keys)) }
+// press sends each key with its text, as a keyboard does. chromedp.KeyEvent
+// sends the text later, when the key may have moved the focus.
+func (p *tab) press(keys string) {
+	p.Helper()
+	for _, r := range keys {
+		key := kb.Keys[r]
+		for _, kind := range []input.DispatchKeyEventType{input.DispatchKeyEventTypeKeyDown, input.DispatchKeyEventTypeKeyUp} {
+			event := input.DispatchKeyEventParams{Type: kind, Key: key.Key, Code: key.Code, Text: key.Text, WindowsVirtualKeyCode: key.Windows}
+			if _, err := chromedp.Call(p.ctx, input.DispatchKeyEvent, event); err != nil {
+				p.Fatal(err)
+			}
+		}
+	}
+}
 
 // tabTo presses Tab until the focus is on a match.
 func (p *tab) tabTo(selector string) {

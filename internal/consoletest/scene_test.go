@@ -18,7 +18,9 @@ import (
 	"github.com/switchyard/switchyard/dispatch"
 	"github.com/switchyard/switchyard/envelope"
 	"github.com/switchyard/switchyard/internal/testserver"
-	"github.com/switchyard/switchyard/transport/all"
+	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/embedded"
+	"github.com/switchyard/switchyard/transport/mqtt"
 )
 
 // A scene is a service on an embedded NATS server, with its console under a prefix.
@@ -49,7 +51,7 @@ func newScene(t *testing.T, file string, options console.Options) *scene {
 	options.Logger = slog.New(slog.DiscardHandler)
 	config, err := broker.ParseConfig("scene", []byte(strings.ReplaceAll(file, "$DIR", filepath.ToSlash(t.TempDir()))))
 	s.must(err)
-	s.broker, err = broker.Open(t.Context(), config, broker.Options{Drivers: all.Drivers(), Logger: options.Logger})
+	s.broker, err = broker.Open(t.Context(), config, broker.Options{Drivers: []driver.Driver{embedded.Driver{}, mqtt.Driver{}}, Logger: options.Logger})
 	s.must(err)
 	t.Cleanup(func() { _ = s.broker.Close(context.Background()) })
 	c, err := console.New(s.broker, options)

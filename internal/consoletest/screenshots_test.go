@@ -24,7 +24,7 @@ var screenshots = flag.String("screenshots", "", "a folder for pictures of the c
 
 const collars = `
 transports:
-  main: {url: "embedded:$DIR?mqtt=%[1]s"}
+  main: {url: "embedded:./data?mqtt=%[1]s"}
   devices: {url: "mqtt://%[1]s"}
 channels:
   vitals: {transport: main}
@@ -68,7 +68,7 @@ func runCollars(s *scene) {
 	})
 	stopArchive := s.consume("vitals.archive", pass)
 	for tick, n := 0, 0; tick < 600; tick++ {
-		if tick == 450 {
+		if tick == 350 {
 			stopArchive()
 		}
 		for range int(8 + 3*math.Sin(float64(tick)/35) + 2*math.Sin(float64(tick)/11)) {
@@ -91,6 +91,11 @@ func TestScreenshots(t *testing.T) {
 	if *screenshots == "" {
 		t.Skip("give -screenshots FOLDER to take them")
 	}
+	folder, err := filepath.Abs(*screenshots)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Chdir(t.TempDir())
 	s := newScene(t, fmt.Sprintf(collars, testserver.Addr(t)), console.Options{Title: "pawpulse"})
 	p := openTab(t, s.url)
 	runCollars(s)
@@ -103,7 +108,7 @@ func TestScreenshots(t *testing.T) {
 			p.do(chromedp.EmulateViewport(look.width, look.height))
 			picture, err := chromedp.Run(p.ctx, chromedp.CaptureScreenshot())
 			s.must(err)
-			s.must(os.WriteFile(filepath.Join(*screenshots, name+"-"+look.name+".png"), picture, 0o644))
+			s.must(os.WriteFile(filepath.Join(folder, name+"-"+look.name+".png"), picture, 0o644))
 		}
 		p.do(chromedp.EmulateViewport(1280, 800))
 	}
