@@ -29,7 +29,8 @@ const retrying = ({ rungs, suspects }) => total([suspects, ...(rungs ?? []).map(
 function totals({ subscriptions }) {
   const overall = field => series(sample => total(Object.values(sample.subscriptions).map(point => point[field])));
   const tile = (title, tone, value, note, points) => h('li.card.tile', { 'data-tone': tone },
-    h('div.title', null, h('p.label', null, title), h('p.period', null, `last ${span(period())}`)), h('p', null, h('span.figure', null, value), h('span.note', null, note)), chart(points, title));
+    h('p.label', null, title), h('p', null, h('span.figure', null, value), h('span.note', null, note)), chart(points, title),
+    h('p.title.period', { 'aria-hidden': 'true' }, h('span', null, `${span(period())} ago`), h('span', null, 'now')));
   const depth = (title, tone, field, of) => {
     const value = total(subscriptions.map(sub => of(sub.depths)));
     const unknown = subscriptions.filter(sub => (field === 'waiting' ? !sub.counted || sub.depths.waiting < 0 : sub.parking && of(sub.depths) < 0)).length;

@@ -6,18 +6,19 @@ import { number, plural, size, sum, visible } from './format.js';
 import { jobNotice, order, working } from './jobs.js';
 import { go, here, link } from './route.js';
 import { Resource, age, changed, store } from './store.js';
-import { ago, button, empty, failure, icon, loading, notice, table } from './widgets.js';
+import { ago, button, empty, failure, icon, loading, table } from './widgets.js';
 
 const pageSize = 50;
 const overview = new Resource('parking');
 const rows = new Resource('messages');
 let refreshes = 0;
-let arriving = true;
+let arrived = null;
+let judged = false;
 
 export function leaveLot() {
   overview.forget();
   rows.forget();
-  arriving = true;
+  [arrived, judged] = [null, false];
 }
 
 async function refresh(subscription) {
@@ -37,21 +38,22 @@ export function parkingView(flow, route) {
   }
   // Reading a lot is costly: it happens on arrival, after a job and when asked, never on a timer.
   const { data } = overview.use({ subscription: sub.name, search: route.search }, `${refreshes} ${sub.job?.ended}`);
-  if (arriving && !overview.loading) {
-    arriving = false;
-    if (data && age(data.at) > (outdated(sub, data) ? 0 : 60e3)) refresh(sub.name);
+  arrived ??= Date.parse(flow.now);
+  if (!judged && !overview.loading) {
+    // A reading left by an earlier visit will do if it is recent and still adds up.
+    judged = true;
+    if (data && arrived - Date.parse(data.at) > (outdated(sub, data) ? 0 : 60e3)) refresh(sub.name);
   }
   const groups = data?.groups ?? [];
   const all = { all: true, count: sum(groups, g => g.count), newest: newestOf(groups) };
+  const moved = data && !overview.loading && outdated(sub, data) && age(data.at) > 2500;
   return [
     h('div.heading', null,
       h('div', null, h('a.crumb', { href: link({ view: 'parking' }) }, 'Parking lots'), h('h1', null, sub.name),
-        h('p.note', null, data ? [summary(data, all.count, route.search), ' · read ', ago(data.at)] : `${sub.parking} on ${sub.failures}`)),
+        h('p.note', null, data ? [summary(data, all.count, route.search), ' · read ', ago(data.at), moved && h('strong.moved', null, ` · ${number(sub.depths.parked)} now`)] : `${sub.parking} on ${sub.failures}`)),
       groups.length > 0 && actions(sub, route, all, route.search ? ' matches' : ' all')),
-    h('div.toolbar', null, searchBox(route), button([icon('replay'), 'Read again'], () => refresh(sub.name), { off: overview.loading, id: 'refresh' })),
-    h('div.notices', { role: 'status' }, jobNotice(sub),
-      data && !overview.loading && outdated(sub, data) && age(data.at) > 2500 &&
-        notice('info', 'clock', `The lot has changed since it was read: it now holds ${plural(sub.depths.parked, 'message')}.`)),
+    h('div.toolbar', null, searchBox(route), button([icon('replay'), 'Read again'], () => refresh(sub.name), { kind: moved ? 'primary' : '', off: overview.loading, id: 'refresh' })),
+    h('div.notices', { role: 'status' }, jobNotice(sub)),
     overview.loading && (!data || overview.read > 0) && h('div.card', null, progress(sub, overview)),
     overview.error && h('div.card', null, failure('The parking lot could not be read', overview)),
     data && (groups.length ? h('ul.groups', null, groups.map(group => groupView(sub, route, group, all.count, groups.length === 1))) : nothing(data, route)),
