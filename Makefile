@@ -1,5 +1,5 @@
-# Benchmarks and tests with heavy dependencies are modules of their own under internal/.
-MODULES := . $(patsubst %/go.mod,%,$(shell find internal -name go.mod -not -path '*/testdata/*' | sort))
+# Benchmarks and tests with heavy dependencies are modules of their own under internal/, as are such examples.
+MODULES := . $(patsubst %/go.mod,%,$(shell find examples internal -name go.mod -not -path '*/testdata/*' | sort))
 FUZZTIME ?= 5s
 
 # each runs a command in every module, and fails at the end if it failed in any.
@@ -30,7 +30,7 @@ fuzz:
 
 chaos:
 	@scripts/install-tools test
-	SWITCHYARD_CHAOS=long go test -count=1 -timeout 2h -p 1 -v ./internal/chaos ./transport -run "TestLong|TestNothingLeaks"
+	SWITCHYARD_CHAOS=long go test -count=1 -timeout 2h -p 1 -v ./internal/chaos ./broker/watermill ./transport -run "TestLong|TestNothingLeaks"
 
 bench:
 	@scripts/install-tools test >&2
