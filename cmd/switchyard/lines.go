@@ -23,10 +23,10 @@ type input struct {
 
 // where names the input in an error.
 func (in input) where() string {
-	switch {
-	case in.first == 0:
+	switch in.first {
+	case 0:
 		return "the message"
-	case in.first == in.last:
+	case in.last:
 		return fmt.Sprintf("line %d", in.first)
 	}
 	return fmt.Sprintf("lines %d-%d", in.first, in.last)

@@ -118,8 +118,13 @@ func (f *messageFlags) inputs(ctx context.Context, channel broker.ChannelConfig)
 			inputs <- input{body: body, err: err}
 			return
 		}
+		warned := f.ContentType != ""
 		// Indentation does not count against the channel's limit.
 		for in := range readLines(os.Stdin, max(maxBytes(channel), 16<<20)) {
+			if !warned && in.err == nil && !json.Valid(in.body) {
+				notef("%s is not JSON, and is sent as text, as any more like it will be", in.where())
+				warned = true
+			}
 			select {
 			case inputs <- in:
 			case <-ctx.Done():

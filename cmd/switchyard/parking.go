@@ -116,13 +116,13 @@ func (f *selectionFlags) withLot(ctx context.Context, a *app, verb string, work 
 }
 
 // walk calls show with each picked message, up to limit unless that is 0.
-func (p *picker) walk(ctx context.Context, a *app, lot *transport.ParkingLot, limit uint, show func(transport.Parked)) error {
+func (p *picker) walk(ctx context.Context, a *app, lot *transport.ParkingLot, limit count, show func(transport.Parked)) error {
 	// An interrupt leaves the listing time to put back what it holds, in order.
 	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(20*time.Second, cancel) })()
 	p.bar.besideResults()
-	shown := uint(0)
+	shown := count(0)
 	for m, err := range lot.List(patient) {
 		if ctx.Err() != nil {
 			return errInterrupted

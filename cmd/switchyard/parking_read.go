@@ -32,7 +32,7 @@ func printParkedJSON(out *output, m transport.Parked) {
 
 type parkingListCommand struct {
 	selectionFlags
-	Count uint `placeholder:"N" help:"Stop after N messages."`
+	Count count `placeholder:"N" help:"Stop after N messages."`
 }
 
 func (*parkingListCommand) Help() string {

@@ -14,7 +14,7 @@ import (
 
 type publishCommand struct {
 	messageFlags
-	ID string `help:"The id of the one message that --body or --body-file gives (default: a new one)."`
+	ID string `placeholder:"ID" help:"The id of the one message that --body or --body-file gives (default: a new one)."`
 }
 
 func (*publishCommand) Help() string {

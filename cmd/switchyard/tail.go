@@ -15,7 +15,7 @@ type tailCommand struct {
 	Channel      string `arg:"" optional:"" help:"The channel to watch."`
 	Pattern      string `arg:"" optional:"" default:"#" help:"The topics to watch: * is one word, and a final # any number (default: all)."`
 	Subscription string `placeholder:"S" help:"Consume this subscription instead: what is printed is acked."`
-	Count        uint   `placeholder:"N" help:"Stop after N messages."`
+	Count        count  `placeholder:"N" help:"Stop after N messages."`
 }
 
 func (*tailCommand) Help() string {
@@ -45,7 +45,7 @@ func (c *tailCommand) Run(ctx context.Context, a *app) error {
 			return explainMissing(ctx, b, err)
 		}
 		notef("watching %s on channel %s", c.Pattern, c.Channel)
-		for n := uint(0); err == nil && (c.Count == 0 || n < c.Count); n++ {
+		for n := count(0); err == nil && (c.Count == 0 || n < c.Count); n++ {
 			var e envelope.Envelope
 			if e, err = watch.Next(ctx); err == nil {
 				err = printMessage(a, e)
@@ -81,7 +81,7 @@ func (c *tailCommand) consume(ctx context.Context, a *app) error {
 		}
 		running, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 		defer stop(nil)
-		printed := uint(0)
+		printed := count(0)
 		d := dispatch.New()
 		dispatch.HandleOther(d, func(_ context.Context, m *dispatch.Message[[]byte]) error {
 			if running.Err() == nil {

@@ -22,6 +22,19 @@ func (s *byteSize) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// A count limits a number of messages. The zero value is no limit, and cannot be
+// typed: a script that computes 0 must not drain a subscription.
+type count int
+
+func (c *count) UnmarshalText(text []byte) error {
+	n, err := strconv.Atoi(string(text))
+	if err != nil || n < 1 {
+		return fmt.Errorf("%q is not a whole number above 0", text)
+	}
+	*c = count(n)
+	return nil
+}
+
 // perSecond is a rate. The zero value is no limit.
 type perSecond float64
 
