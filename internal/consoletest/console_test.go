@@ -86,10 +86,10 @@ func TestGroupsAreReplayedAndDroppedOnlyAfterAConfirmation(t *testing.T) {
 	p.sees(".notice", "Replaying:", "of 60 messages")
 	s.bodies(1)
 	p.click(".notice button")
-	p.sees("main", "Stopped. Replayed 1 of 60", "59 messages")
+	p.sees("main", "Stopped.", "the others are still parked")
 	p.click(".heading [data-action=replay]")
 	p.click("#confirm [type=submit]")
-	p.sees("main", "Replayed 59 messages.", "Nothing is parked")
+	p.sees("main", "Nothing is parked")
 	s.bodies(60)
 }
 

@@ -31,11 +31,12 @@ function* findings({ transports, channels, subscriptions }) {
     if (c.spool_refused) yield { ...toSpool, tone: 'bad', text: `has ${plural(c.spool_refused, 'refused message')} in the spool` };
     if (c.spooled) yield { ...toSpool, tone: 'warn', text: `has ${plural(c.spooled, 'message')} waiting in the spool` };
   }
-  for (const sub of subscriptions.filter(sub => !cutOff(sub))) {
+  for (const sub of subscriptions) {
     const { name, depths } = sub;
     const stuck = stuckFor(name);
-    if (sub.problem) yield { tone: 'bad', name, text: 'is in trouble', why: sub.problem };
-    if (depths.error) yield { tone: 'warn', name, text: 'could not be counted', why: depths.error };
+    // An outage is named once, above. A lot that is kept elsewhere still counts.
+    if (sub.problem && !cutOff(sub)) yield { tone: 'bad', name, text: 'is in trouble', why: sub.problem };
+    if (depths.error && !cutOff(sub)) yield { tone: 'warn', name, text: 'could not be counted', why: depths.error };
     if (sub.max_depth && depths.waiting >= sub.max_depth) yield { tone: 'bad', name, text: `is full, at its max_depth of ${number(sub.max_depth)}` };
     else if (depths.waiting > 0 && stuck >= 20e3) yield { tone: 'warn', symbol: 'clock', name, text: `has ${number(depths.waiting)} waiting, and has not caught up for ${span(stuck)}` };
     if (depths.suspects > 0) yield { tone: 'warn', name, text: `has ${plural(depths.suspects, 'message')} suspected of crashing its process` };
@@ -46,9 +47,10 @@ function* findings({ transports, channels, subscriptions }) {
 export function attention(flow) {
   const found = [...findings(flow)].sort((a, b) => (a.tone === 'warn') - (b.tone === 'warn'));
   const uncounted = flow.subscriptions.some(sub => !sub.counted || sub.depths.waiting < 0);
-  const calm = { tone: 'good', symbol: 'check', text: `Every connection is up and nothing is parked.${uncounted ? ' Not every backlog can be counted.' : ''}` };
+  const counting = flow.subscriptions.some(sub => sub.parking && sub.depths.parked < 0);
+  const calm = counting ? { symbol: 'clock', text: 'Waiting for the brokers’ first answers.' } : { tone: 'good', symbol: 'check', text: `Every connection is up and nothing is parked.${uncounted ? ' Not every backlog can be counted.' : ''}` };
   return h('section', { 'aria-labelledby': 'attention' },
-    h('h2', { id: 'attention' }, found.length ? 'Needs attention' : store.error ? 'Last known state' : 'All clear'),
+    h('h2', { id: 'attention' }, found.length ? 'Needs attention' : store.error ? 'Last known state' : counting ? 'Counting' : 'All clear'),
     h('ul.card.findings', null, (found.length ? found : [calm]).map(({ tone, symbol = 'alert', name, text, why, href, action }) =>
       h('li', { 'data-tone': tone, 'data-key': href && `${name} ${tone} ${href}` }, icon(symbol),
         h('p', null, name && h('strong', null, `${name} `), text, why && h('code', null, visible(why))),
