@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"net/http"
@@ -27,6 +28,42 @@ func (a *address) UnmarshalText(text []byte) error {
 
 func (a address) listen(ctx context.Context) (net.Listener, error) {
 	return new(net.ListenConfig).Listen(ctx, "tcp", string(a))
+}
+
+// tlsFlags lets a command serve HTTPS.
+type tlsFlags struct {
+	CertFile string `and:"tls" placeholder:"FILE" help:"Serve HTTPS with this PEM certificate."`
+	KeyFile  string `and:"tls" placeholder:"FILE" help:"The certificate's PEM key."`
+}
+
+func (f tlsFlags) scheme() string {
+	if f.CertFile == "" {
+		return "http"
+	}
+	return "https"
+}
+
+// serverTLS returns nil for plain HTTP.
+func (f tlsFlags) serverTLS() (*tls.Config, error) {
+	if f.CertFile == "" {
+		return nil, nil
+	}
+	certificate, err := tls.LoadX509KeyPair(f.CertFile, f.KeyFile)
+	if err != nil {
+		return nil, fmt.Errorf("reading --cert-file and --key-file: %w", err)
+	}
+	return &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}, nil
+}
+
+// givenToken refuses an empty token: a secret that failed to load must not open the door.
+func givenToken(flag *string, variable string) (string, error) {
+	if flag == nil {
+		return "", nil
+	}
+	if *flag == "" {
+		return "", fmt.Errorf("the token is empty; give one, or leave out --token and %s", variable)
+	}
+	return *flag, nil
 }
 
 // healthFlag gives a command that runs for good a route for probes.

@@ -42,6 +42,7 @@ type commands struct {
 	Tail      tailCommand      `cmd:"" help:"Watch a channel, or consume a subscription."`
 	Parking   parkingCommand   `cmd:"" help:"Look into and empty a subscription's parking lot."`
 	Spool     spoolCommand     `cmd:"" help:"Look into and send what waits on disk for a broker."`
+	Console   consoleCommand   `cmd:"" help:"Serve the web console: the flow, and the parking lots to repair."`
 	Bridge    bridgeCommand    `cmd:"" help:"Run the bridges of the file."`
 	Archive   archiveCommand   `cmd:"" help:"Keep a subscription's messages in files, and publish them again."`
 	Proxy     proxyCommand     `cmd:"" help:"Publish what is posted over HTTP."`

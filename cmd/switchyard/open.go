@@ -29,6 +29,8 @@ type scope struct {
 	spool   spoolUse
 	// resident marks a command that is the file's service, not a visitor beside it.
 	resident bool
+	// allowDown goes on without the brokers that cannot be reached.
+	allowDown bool
 }
 
 // spoolUse is what a command does about spools, which a running service has locked.
@@ -97,7 +99,7 @@ func (a *app) open(ctx context.Context, config broker.Config, s scope) (*broker.
 	if err != nil {
 		return nil, err
 	}
-	b, err := broker.Open(ctx, narrowed, broker.Options{Drivers: all.Drivers(), Logger: a.log, Passive: s.passive})
+	b, err := broker.Open(ctx, narrowed, broker.Options{Drivers: all.Drivers(), Logger: a.log, Passive: s.passive, AllowDown: s.allowDown})
 	if errors.Is(err, transport.ErrSpoolLocked) && s.spool == spoolIfFree {
 		notef("another process has the spool, so messages go to the broker or fail")
 		s.spool = spoolUnused

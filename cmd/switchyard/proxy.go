@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"time"
@@ -12,13 +11,12 @@ import (
 )
 
 type proxyCommand struct {
-	Listen          address       `required:"" placeholder:"ADDR" help:"Where to take posts."`
-	Channel         string        `required:"" placeholder:"C" help:"Where to publish them."`
-	Topic           string        `placeholder:"T" help:"The topic of every message (default: none)."`
-	Type            string        `placeholder:"T" help:"The type of every message (default: none)."`
-	Token           *string       `env:"SWITCHYARD_PROXY_TOKEN" placeholder:"TOKEN" help:"Require it as a bearer token. Prefer the variable, which ps does not show."`
-	CertFile        string        `and:"tls" placeholder:"FILE" help:"Serve HTTPS with this PEM certificate."`
-	KeyFile         string        `and:"tls" placeholder:"FILE" help:"The certificate's PEM key."`
+	Listen  address `required:"" placeholder:"ADDR" help:"Where to take posts."`
+	Channel string  `required:"" placeholder:"C" help:"Where to publish them."`
+	Topic   string  `placeholder:"T" help:"The topic of every message (default: none)."`
+	Type    string  `placeholder:"T" help:"The type of every message (default: none)."`
+	Token   *string `env:"SWITCHYARD_PROXY_TOKEN" placeholder:"TOKEN" help:"Require it as a bearer token. Prefer the variable, which ps does not show."`
+	tlsFlags
 	AnyPath         bool          `help:"Take posts at every path, not only /submit."`
 	MaxBytes        byteSize      `placeholder:"SIZE" help:"The largest body (default: 1MiB, or the channel's limit if lower)."`
 	MaxPendingBytes byteSize      `placeholder:"SIZE" help:"The most that all posts under way may hold (default: 256MiB)."`
@@ -40,18 +38,12 @@ func (c *proxyCommand) Run(ctx context.Context, a *app) error {
 		Channel: c.Channel, Topic: c.Topic, Type: c.Type, AnyPath: c.AnyPath, MaxBytes: int(c.MaxBytes), MaxPendingBytes: int(c.MaxPendingBytes),
 		ReadTimeout: c.ReadTimeout, PublishTimeout: c.PublishTimeout, Logger: a.log,
 	}
-	if c.Token != nil {
-		if options.Token = *c.Token; options.Token == "" { // a secret that failed to load must not open the door
-			return errors.New("the token is empty; give one, or leave out --token and SWITCHYARD_PROXY_TOKEN")
-		}
+	var err error
+	if options.Token, err = givenToken(c.Token, "SWITCHYARD_PROXY_TOKEN"); err != nil {
+		return err
 	}
-	scheme := "http"
-	if c.CertFile != "" {
-		certificate, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
-		if err != nil {
-			return fmt.Errorf("reading --cert-file and --key-file: %w", err)
-		}
-		scheme, options.TLS = "https", &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	if options.TLS, err = c.serverTLS(); err != nil {
+		return err
 	}
 	return a.withFile(ctx, scope{channels: []string{c.Channel}, spool: spoolIfFree}, func(b *broker.Broker) error {
 		proxy, err := ingress.New(b, options)
@@ -62,7 +54,7 @@ func (c *proxyCommand) Run(ctx context.Context, a *app) error {
 		if err != nil {
 			return fmt.Errorf("--listen: %w", err)
 		}
-		url := fmt.Sprintf("%s://%s/submit", scheme, listener.Addr())
+		url := fmt.Sprintf("%s://%s/submit", c.scheme(), listener.Addr())
 		if err := a.result(map[string]string{"url": url, "channel": c.Channel}, "listening at %s for channel %s", url, c.Channel); err != nil {
 			return errors.Join(err, listener.Close())
 		}
