@@ -133,8 +133,11 @@ func (c *conn) move(l *link, ips []string) {
 		return
 	}
 	c.options.Logger.Info("following the ZeroMQ forwarder's name", "host", l.endpoint.host, "from", l.ip, "to", next.ip)
+	// A sender that chose the old peer a moment ago must finish before that closes.
+	c.sending.Lock()
 	old := *l
 	*l = next
+	c.sending.Unlock()
 	c.wg.Go(func() { linger(old) })
 }
 

@@ -104,16 +104,44 @@ func (d *dns) awaitLookups(t *testing.T) {
 	testserver.Eventually(t, "the name is looked up again", func() bool { return d.lookups.Load() > enough })
 }
 
+func needSecondLoopback(t *testing.T, port string) {
+	probe, err := net.Listen("tcp", "127.0.0.2:"+port)
+	if err != nil {
+		t.Skipf("this test needs a second loopback address: %v", err)
+	}
+	must(t, probe.Close())
+}
+
+func TestPlannedMoveLosesNothingForASubscriberAtBoth(t *testing.T) {
+	first := forward(t, zeromq.ForwarderOptions{})
+	in, out := port(first.In().String()), port(first.Out().String())
+	needSecondLoopback(t, in)
+	second := forward(t, zeromq.ForwarderOptions{In: "127.0.0.2:" + in, Out: "127.0.0.2:" + out})
+	subscriber := client{transport: fmt.Sprintf(`urls: [%q, "zmq://127.0.0.2?sub=%s"], zeromq: {listen_all: true}`, subURL(first), out)}.open(t)
+	testserver.Eventually(t, "the subscriber is at both", func() bool { return stats(subscriber).Publishers == 2 })
+	w, names := watch(t, subscriber, "#"), new(dns)
+	names.address.Store("127.0.0.1")
+	b := client{driver: zeromq.Driver{Resolver: names}, transport: `url: "zmq://queue.test:` + in + `", zeromq: {resolve_interval: 1ms}`}.open(t)
+
+	for range 5 {
+		for _, to := range []*zeromq.Forwarder{second, first} {
+			host, _, _ := net.SplitHostPort(to.In().String())
+			before := to.Stats().Received
+			names.address.Store(host)
+			for i := 0; to.Stats().Received == before; i++ {
+				publish(t, b, "t", fmt.Sprint(i))
+				expect(t, w, "t", fmt.Sprint(i))
+			}
+		}
+	}
+}
+
 func TestClientsFollowTheNameWhileTheOldAddressStillAnswers(t *testing.T) {
 	for _, listenAll := range []bool{false, true} {
 		t.Run(fmt.Sprint("listen_all=", listenAll), func(t *testing.T) {
 			old := forward(t, zeromq.ForwarderOptions{})
 			in, out := port(old.In().String()), port(old.Out().String())
-			probe, err := net.Listen("tcp", "127.0.0.2:"+in)
-			if err != nil {
-				t.Skipf("this test needs a second loopback address: %v", err)
-			}
-			must(t, probe.Close())
+			needSecondLoopback(t, in)
 
 			names := new(dns)
 			names.address.Store("127.0.0.1")

@@ -111,13 +111,19 @@ func (r *reader) fill() error {
 	case size > busyBuffer && kept == 0:
 		size = busyBuffer
 	}
-	if size != len(r.buf) {
+	resize := size != len(r.buf)
+	if resize {
 		r.buf = make([]byte, size)
 		clear(r.batch[:cap(r.batch)]) // lets go of the old buffer
 	}
-	// copy does no work where the bytes are in place already.
-	r.start, r.built = 0, copy(r.buf, whole)
-	r.next, r.end = r.built, r.built+copy(r.buf[r.built:], partial)
+	// Bytes that are in place stay there, or a frame that trickles in would take quadratic time.
+	if resize || r.start > 0 {
+		copy(r.buf, whole)
+	}
+	if resize || r.next != len(whole) {
+		copy(r.buf[len(whole):], partial)
+	}
+	r.start, r.built, r.next, r.end = 0, len(whole), len(whole), kept
 	n, err := r.src.Read(r.buf[r.end:])
 	if r.end += n; n > 0 {
 		return nil
