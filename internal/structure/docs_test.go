@@ -1,0 +1,90 @@
+package structure
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/switchyard/switchyard/broker"
+)
+
+// pages returns the text of every Markdown file, by its path.
+func pages(t *testing.T) map[string]string {
+	all := map[string]string{}
+	must(t, fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && strings.HasPrefix(name, ".") && name != "." {
+			return fs.SkipDir
+		}
+		if strings.HasSuffix(name, ".md") {
+			all[name] = read(t, name)
+		}
+		return err
+	}))
+	return all
+}
+
+func TestTheREADMEShowsTheQuickstartAsItIsCompiled(t *testing.T) {
+	program := read(t, "examples/quickstart/main.go")
+	program = program[strings.Index(program, "package main"):]
+	for _, want := range []string{"```go\n" + program + "```", "```yaml\n" + read(t, "examples/quickstart/switchyard.yaml") + "```"} {
+		if !strings.Contains(read(t, "README.md"), want) {
+			t.Errorf("the README lacks:\n%s", want)
+		}
+	}
+}
+
+func TestLinksLeadSomewhereAndTheREADMEListsEveryPage(t *testing.T) {
+	link := regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`)
+	code := regexp.MustCompile("(?s)```.*?```|`[^`\n]*`")
+	all := pages(t)
+	for name, text := range all {
+		for _, m := range link.FindAllStringSubmatch(code.ReplaceAllString(text, ""), -1) {
+			if _, err := os.Stat(path.Join(root, path.Dir(name), m[1])); err != nil {
+				t.Errorf("%s links to %s, which does not exist", name, m[1])
+			}
+		}
+		if strings.HasPrefix(name, "docs/") && !strings.Contains(all["README.md"], "("+name+")") {
+			t.Errorf("the README does not link to %s", name)
+		}
+	}
+}
+
+func TestEveryConfigurationKeyIsDocumented(t *testing.T) {
+	var docs strings.Builder
+	for name, text := range pages(t) {
+		if name == "docs/configuration.md" || strings.HasPrefix(name, "docs/transports/") {
+			docs.WriteString(text)
+		}
+	}
+	for _, line := range configurationKeys("", configSchema(t)) {
+		key := line[strings.LastIndexAny(line, ". ")+1:]
+		if !regexp.MustCompile("[`.{ ]" + key + "[`:]").MatchString(docs.String()) {
+			t.Errorf("no page explains the %s", line)
+		}
+	}
+}
+
+func TestWholeConfigurationsInTheDocsLoad(t *testing.T) {
+	block := regexp.MustCompile("(?s)```yaml\n(.*?)```")
+	unset := regexp.MustCompile(`\$\{\w+\}`)
+	loaded := 0
+	for name, text := range pages(t) {
+		for _, m := range block.FindAllStringSubmatch(text, -1) {
+			if !strings.Contains(m[1], "transports:") || !strings.Contains(m[1], "channels:") {
+				continue
+			}
+			loaded++
+			if _, err := broker.ParseConfig(name, []byte(unset.ReplaceAllString(m[1], "amqp://host"))); err != nil {
+				t.Error(err)
+			} else if err := validate(t, m[1]); err != nil {
+				t.Errorf("%s: %v", name, err)
+			}
+		}
+	}
+	if loaded == 0 {
+		t.Error("found no configuration")
+	}
+}
