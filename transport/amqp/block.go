@@ -7,7 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/switchyard/switchyard/internal/metadata"
 	"github.com/switchyard/switchyard/transport/driver"
+	"github.com/switchyard/switchyard/transport/internal/amqpwire"
 )
 
 const driverName = "amqp"
@@ -32,8 +34,15 @@ type TransportBlock struct {
 	ConsumerTimeout time.Duration `yaml:"consumer_timeout"`
 }
 
-// ChannelBlock is the amqp block of a channel. It has no settings.
-type ChannelBlock struct{}
+// ChannelBlock is the amqp block of a channel.
+type ChannelBlock struct {
+	// ExchangeType is "topic" (the default), or "fanout" to share the exchange
+	// with services that declare it so, as Watermill's do.
+	ExchangeType string `yaml:"exchange_type"`
+	// TypeHeader is a header that also holds the message's type, such as "name"
+	// for Watermill's CQRS component. Default: none.
+	TypeHeader string `yaml:"type_header"`
+}
 
 // SubscriptionBlock is the amqp block of a subscription.
 type SubscriptionBlock struct {
@@ -44,6 +53,10 @@ type SubscriptionBlock struct {
 	// PartitionBy is where partitions look for the correlation id: "header"
 	// (the default), or "property" for publishers that set nothing else.
 	PartitionBy string `yaml:"partition_by"`
+	// BindHeaders are the arguments of the binding to a headers exchange that
+	// someone else declared, with "x-match" if need be. Default: none, which
+	// matches every message.
+	BindHeaders map[string]string `yaml:"bind_headers"`
 }
 
 // Driver returns "amqp".
@@ -59,6 +72,7 @@ const (
 	quorum, classic      = "quorum", "classic"
 	plain, external      = "plain", "external"
 	byHeader, byProperty = "header", "property"
+	byTopic, fanout      = "topic", "fanout"
 
 	defaultHeartbeat = 5 * time.Second
 	maxHeartbeat     = time.Hour
@@ -83,6 +97,24 @@ func transportSettings(t *driver.Transport) (TransportBlock, error) {
 	b.MaxMessageSize = cmp.Or(b.MaxMessageSize, 16<<20)
 	b.ConsumerTimeout = cmp.Or(b.ConsumerTimeout, 30*time.Minute)
 	return b, errors.Join(errs...)
+}
+
+// channelSettings returns c's block with the defaults filled in. c may be nil.
+func channelSettings(c *driver.Channel) (b ChannelBlock, err error) {
+	if c != nil {
+		b, err = driver.Decode[ChannelBlock](c.Blocks)
+	}
+	if metadata.Reserved(b.TypeHeader) || amqpwire.WireName(b.TypeHeader) != b.TypeHeader || len(b.TypeHeader) > maxName {
+		err = fmt.Errorf("amqp type_header %.40q is too long or has a meaning of its own; choose another", b.TypeHeader)
+	}
+	err = errors.Join(err, choose("exchange_type", &b.ExchangeType, byTopic, fanout))
+	return b, err
+}
+
+// channelBlock is channelSettings for a channel that Check has passed.
+func channelBlock(c *driver.Channel) ChannelBlock {
+	b, _ := channelSettings(c)
+	return b
 }
 
 func subscriptionSettings(s *driver.Subscription, t TransportBlock) (SubscriptionBlock, error) {

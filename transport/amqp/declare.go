@@ -28,13 +28,13 @@ func (c *conn) plan(topology driver.Topology) []step {
 		if ch.Address == "" {
 			continue
 		}
-		things = append(things, exchangeStep(ch.Address, amqp091.ExchangeTopic, nil, ch.Existing || builtIn(ch.Address)))
+		things = append(things, exchangeStep(ch.Address, channelBlock(ch).ExchangeType, nil, ch.Existing || builtIn(ch.Address)))
 		if ch.Existing {
 			continue
 		}
 		for _, from := range ch.From {
 			for _, pattern := range from.Topics {
-				bindings = append(bindings, bindExchange(from.Channel.Address, pattern, ch.Address))
+				bindings = append(bindings, bindExchange(from.Channel.Address, pattern, ch.Address, nil))
 			}
 		}
 	}
@@ -57,17 +57,21 @@ func (c *conn) plan(topology driver.Topology) []step {
 func subscriptionBindings(l layout) (steps []step) {
 	if l.Partitions > 0 {
 		for _, name := range l.parts() {
-			steps = append(steps, bindQueue(l.hashExchange(), "1", name)) // the key is a weight
+			steps = append(steps, bindQueue(l.hashExchange(), "1", name, nil)) // the key is a weight
 		}
 	}
 	if l.Channel == nil || l.Channel.Address == "" {
 		return steps
 	}
+	args := amqp091.Table{}
+	for name, value := range l.settings.BindHeaders {
+		args[name] = value
+	}
 	for _, pattern := range l.Topics {
 		if l.Partitions > 0 {
-			steps = append(steps, bindExchange(l.Channel.Address, pattern, l.hashExchange()))
+			steps = append(steps, bindExchange(l.Channel.Address, pattern, l.hashExchange(), args))
 		} else {
-			steps = append(steps, bindQueue(l.Channel.Address, pattern, l.Address))
+			steps = append(steps, bindQueue(l.Channel.Address, pattern, l.Address, args))
 		}
 	}
 	return steps
@@ -106,17 +110,17 @@ func queueStep(q queue) step {
 	return s
 }
 
-func bindQueue(source, key, queue string) step {
+func bindQueue(source, key, queue string, args amqp091.Table) step {
 	return step{
 		what:   fmt.Sprintf("the binding of queue %q to exchange %q", queue, source),
-		create: func(ch *amqp091.Channel) error { return ch.QueueBind(queue, key, source, false, nil) },
+		create: func(ch *amqp091.Channel) error { return ch.QueueBind(queue, key, source, false, args) },
 	}
 }
 
-func bindExchange(source, key, exchange string) step {
+func bindExchange(source, key, exchange string, args amqp091.Table) step {
 	return step{
 		what:   fmt.Sprintf("the binding of exchange %q to exchange %q", exchange, source),
-		create: func(ch *amqp091.Channel) error { return ch.ExchangeBind(exchange, key, source, false, nil) },
+		create: func(ch *amqp091.Channel) error { return ch.ExchangeBind(exchange, key, source, false, args) },
 	}
 }
 
@@ -206,6 +210,7 @@ var (
 
 	// settingOf names the configuration behind an argument.
 	settingOf = map[string]string{
+		"type":                      "exchange_type",
 		"x-queue-type":              "queue_type",
 		"x-max-length":              "max_depth",
 		"x-overflow":                "max_depth and overflow",

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -70,7 +71,7 @@ func (Driver) Check(t *driver.Transport, topology driver.Topology) (driver.Capab
 }
 
 func checkChannel(c *driver.Channel) (errs []error) {
-	if _, err := driver.Decode[ChannelBlock](c.Blocks); err != nil {
+	if _, err := channelSettings(c); err != nil {
 		errs = append(errs, err)
 	}
 	if c.Address == "" && !c.Existing {
@@ -81,14 +82,17 @@ func checkChannel(c *driver.Channel) (errs []error) {
 		if c.Address == "" || from.Channel.Address == "" {
 			errs = append(errs, fmt.Errorf("from %q: RabbitMQ's default exchange cannot be bound; give both channels an address", from.Channel.Name))
 		}
-		errs = append(errs, checkPatterns(from.Topics)...)
+		errs = append(errs, checkPatterns(from.Channel, from.Topics)...)
 	}
 	return errs
 }
 
 // checkSubscription adds the queues of l to owners, which maps them to subscriptions.
 func checkSubscription(l layout, blockErr error, owners map[string]string) []error {
-	errs := checkPatterns(l.Topics)
+	errs := checkPatterns(l.Channel, l.Topics)
+	if l.Channel != nil && len(l.settings.BindHeaders) > 0 && (l.Existing || !l.Channel.Existing && !builtIn(l.Channel.Address)) {
+		errs = append(errs, errors.New("amqp bind_headers binds our queue to someone else's headers exchange; set declare: false on the channel alone, or remove it"))
+	}
 	if blockErr != nil {
 		errs = append(errs, blockErr)
 	}
@@ -136,7 +140,10 @@ func checkName(kind, name string, existing bool) []error {
 	return nil
 }
 
-func checkPatterns(patterns []string) (errs []error) {
+func checkPatterns(c *driver.Channel, patterns []string) (errs []error) {
+	if channelBlock(c).ExchangeType == fanout && !slices.Contains(patterns, "#") {
+		errs = append(errs, fmt.Errorf("channel %q is a fanout exchange, which cannot select by topic; remove topics", c.Name))
+	}
 	for _, p := range patterns {
 		if len(p) > maxName {
 			errs = append(errs, fmt.Errorf("the pattern %.40q... has %d bytes and AMQP allows %d; shorten it", p, len(p), maxName))

@@ -21,6 +21,7 @@ type receiver struct {
 	ch         *amqp091.Channel
 	queues     []string // a consumer's tag is its index here
 	layout     layout   // zero for a watch
+	typeHeader string
 	deliveries <-chan amqp091.Delivery
 	ended      <-chan *amqp091.Error
 	cancelled  <-chan string
@@ -30,7 +31,7 @@ type receiver struct {
 
 func (c *conn) Receiver(ctx context.Context, from driver.Queue, prefetch int) (driver.Receiver, error) {
 	l := c.layout(from.Subscription)
-	r := &receiver{conn: c, layout: l, queues: l.sources(from)}
+	r := &receiver{conn: c, layout: l, queues: l.sources(from), typeHeader: channelBlock(l.Channel).TypeHeader}
 	err := r.open(ctx, func(ch *amqp091.Channel) error {
 		return r.consume(ch, prefetch, from.Kind == driver.Work && l.Partitions > 0)
 	})
@@ -138,6 +139,9 @@ func (r *receiver) atHand(buf []driver.Delivery) int {
 
 func (r *receiver) convert(d *amqp091.Delivery, out *driver.Delivery) {
 	amqpwire.Decode(d, &out.Message, false)
+	if out.Type == "" && r.typeHeader != "" {
+		out.Type = out.Headers[r.typeHeader]
+	}
 	out.Tag, out.Count, out.Retained = d.DeliveryTag, 0, false
 	if r.layout.Subscription == nil || r.fromChannel(d) {
 		out.Topic = d.RoutingKey

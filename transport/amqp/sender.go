@@ -66,6 +66,7 @@ func (c *conn) newSender(to driver.Target, outcomes driver.Outcomes) *sender {
 	switch {
 	case to.Channel != nil:
 		s.exchange, s.target = to.Channel.Address, fmt.Sprintf("exchange %q", to.Channel.Address)
+		s.encoder.TypeHeader = channelBlock(to.Channel).TypeHeader
 		if to.Channel.Transient {
 			s.encoder.Mode = amqp091.Transient
 		}

@@ -30,7 +30,7 @@ func (c *conn) Watch(ctx context.Context, channel *driver.Channel, pattern strin
 	if len(pattern) > maxName {
 		return nil, driver.Permanent(amqpwire.TooLong("pattern", pattern))
 	}
-	r := &receiver{conn: c}
+	r := &receiver{conn: c, typeHeader: channelBlock(channel).TypeHeader}
 	err := r.open(ctx, func(ch *amqp091.Channel) error {
 		q, err := ch.QueueDeclare("", false, true, true, false, amqp091.Table{
 			"x-queue-type": classic, "x-max-length": watchBacklog, "x-max-length-bytes": watchBacklogBytes,

@@ -144,6 +144,7 @@ func impliedTime(timestamp time.Time, id string) time.Time {
 type Encoder struct {
 	Mode       uint8
 	Reply      bool
+	TypeHeader string        // one more place for the type, unless it is empty
 	MaxHeaders int           // bytes, with the properties
 	table      amqp091.Table // reused: amqp091 has written it when Publish returns
 	names      []string      // those of table that belong to this message
@@ -220,6 +221,9 @@ func (e *Encoder) Encode(m *driver.Message) (amqp091.Publishing, error) {
 		made = encodeTime(m.Time)
 	}
 	e.names = e.names[:0]
+	if _, taken := m.Headers[e.TypeHeader]; e.TypeHeader != "" && m.Type != "" && !taken {
+		size += e.set(e.TypeHeader, e.TypeHeader, m.Type, n)
+	}
 	for name, value := range m.Headers {
 		onWire := WireName(name)
 		if len(onWire) > MaxName {
