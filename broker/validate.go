@@ -164,7 +164,7 @@ func (s section) subscription(c SubscriptionConfig, claimed claims) {
 	if c.Concurrency > 0 {
 		s.within("prefetch", c.Prefetch, 1, maxPrefetch)
 	}
-	s.within("partitions", c.Partitions, 0, 1024)
+	s.within("partitions", c.Partitions, 0, 256)
 	s.failIf(c.Timeout < time.Millisecond, "timeout", "it must be at least 1ms")
 	s.failIf(c.MaxDepth < 0, "max_depth", "it must be above 0")
 	if c.Overflow != "" {

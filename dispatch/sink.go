@@ -29,7 +29,7 @@ type sink struct {
 }
 
 // Attach starts the workers of a subscription. It is how package broker
-// connects a dispatcher; applications call broker.Subscribe.
+// connects a dispatcher, and no part of the API: applications call broker.Subscribe.
 func (d *Dispatcher) Attach(sub seam.Subscription) seam.Sink {
 	s := &sink{
 		d: d, sub: sub, stopping: make(chan struct{}), done: make(chan struct{}),

@@ -23,8 +23,8 @@ const (
 )
 
 // A Yard is the running form of one configuration: its connections, channels
-// and subscriptions. Only package broker can build one, and applications use
-// it through a broker.Broker.
+// and subscriptions. Only package broker can build one, so it is no part of the
+// API and may change: applications use a broker.Broker.
 type Yard struct {
 	plan     *plan.Plan
 	observer func(Event)
@@ -45,7 +45,7 @@ type Yard struct {
 	closed        chan struct{}
 }
 
-// Open checks p against its drivers, connects and declares.
+// Open checks p against its drivers, connects and declares. Applications call broker.Open.
 func Open(ctx context.Context, p *plan.Plan, observer func(Event)) (*Yard, error) {
 	caps, err := check(p, p.Subscriptions)
 	if err != nil {

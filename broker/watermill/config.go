@@ -19,9 +19,9 @@ type Config struct {
 	// Channel carries every Watermill topic, each as the topic of that name.
 	// Default: none, and each Watermill topic is the name of a channel.
 	Channel string
-	// TypeKey is a metadata key that also holds the envelope's type, such as
+	// TypeHeader is a metadata key that also holds the envelope's type, such as
 	// "name" for Watermill's CQRS component. Default: none.
-	TypeKey string
+	TypeHeader string
 
 	// PublishTimeout bounds a Publish while the broker is away. Default: 30s.
 	PublishTimeout time.Duration
@@ -51,12 +51,12 @@ func newRoutes(b *broker.Broker, c Config) (routes, error) {
 	if b == nil {
 		return routes{}, errors.New("the broker is nil; open one with broker.Open")
 	}
-	r := routes{Config: c, broker: b, channels: b.Config().Channels, mapping: metadata.Mapping{TypeKey: c.TypeKey}}
+	r := routes{Config: c, broker: b, channels: b.Config().Channels, mapping: metadata.Mapping{TypeHeader: c.TypeHeader}}
 	if _, found := r.channels[c.Channel]; c.Channel != "" && !found {
 		return r, fmt.Errorf("there is no channel %q; set Config.Channel to one of %q", c.Channel, r.channelNames())
 	}
-	if metadata.Reserved(c.TypeKey) {
-		return r, fmt.Errorf("the TypeKey %q has a meaning of its own; choose another key", c.TypeKey)
+	if metadata.Reserved(c.TypeHeader) {
+		return r, fmt.Errorf("the TypeHeader %q has a meaning of its own; choose another key", c.TypeHeader)
 	}
 	if c.PublishTimeout < 0 || c.CloseTimeout < 0 {
 		return r, errors.New("PublishTimeout and CloseTimeout cannot be negative; leave them 0 for the defaults")

@@ -101,7 +101,7 @@ type RoomBooked struct{ Room string }
 
 func TestCQRSRunsAndItsEventsReachTypedHandlers(t *testing.T) {
 	onEach(t, func(t *testing.T, b *broker.Broker) {
-		config := watermill.Config{Channel: "events", TypeKey: "name"}
+		config := watermill.Config{Channel: "events", TypeHeader: "name"}
 		subscriberOf := func(handler string) (message.Subscriber, error) {
 			config := config
 			config.Group = handler

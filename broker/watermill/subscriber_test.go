@@ -225,7 +225,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		for want, config := range map[string]watermill.Config{
 			"set Config.Group":   {},
 			`one of ["events"]`:  {Group: "g", Channel: "evnets"},
-			"choose another key": {Group: "g", TypeKey: "correlation_id"},
+			"choose another key": {Group: "g", TypeHeader: "correlation_id"},
 			"takes no Channel":   {Group: "g", Subscription: broker.SubscriptionConfig{Parking: "lot"}},
 			"cannot be negative": {Group: "g", CloseTimeout: -1},
 		} {

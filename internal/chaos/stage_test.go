@@ -76,7 +76,7 @@ func (s *stage) config(main, work string) string {
 	}
 	return fmt.Sprintf(`
 transports:
-  main: {urls: [%s], amqp: {heartbeat: %[2]s}, nats: {heartbeat: %[2]s}, mqtt: {keep_alive: %[2]s}, %s}
+  main: {urls: [%s], amqp: {heartbeat: %[2]s}, nats: {heartbeat: %[2]s}, mqtt: {heartbeat: %[2]s}, %s}
   %s
 channels:
   numbers: {transport: main}

@@ -30,8 +30,8 @@ const (
 
 // A Mapping is the rules of one channel. Its zero value is the usual ones.
 type Mapping struct {
-	// TypeKey is one more key for the type, where other services look for it.
-	TypeKey string
+	// TypeHeader is one more key for the type, where other services look for it.
+	TypeHeader string
 	// ShortUUID replaces an id of more than UUIDLength bytes by one derived
 	// from it, and keeps the real one in the metadata.
 	ShortUUID bool
@@ -51,8 +51,8 @@ func times(e *envelope.Envelope) map[string]*time.Time {
 // Encode returns the UUID and the metadata for e. It writes no empty field.
 func (m Mapping) Encode(e envelope.Envelope) (uuid string, metadata map[string]string) {
 	metadata = make(map[string]string, len(e.Headers)+6)
-	if m.TypeKey != "" && e.Type != "" {
-		metadata[m.TypeKey] = e.Type
+	if m.TypeHeader != "" && e.Type != "" {
+		metadata[m.TypeHeader] = e.Type
 	}
 	for name, value := range e.Headers {
 		if name == keyCorrelation {
@@ -111,13 +111,13 @@ func (m Mapping) Decode(uuid string, metadata map[string]string, payload []byte)
 			e.Headers[key] = value
 		}
 	}
-	if m.TypeKey != "" {
-		e.Type = cmp.Or(e.Type, metadata[m.TypeKey])
+	if m.TypeHeader != "" {
+		e.Type = cmp.Or(e.Type, metadata[m.TypeHeader])
 	}
 	return e
 }
 
-// Reserved reports whether key has a meaning of its own, and so cannot be a TypeKey.
+// Reserved reports whether key has a meaning of its own, and so cannot be a TypeHeader.
 func Reserved(key string) bool { return key == keyCorrelation || Internal(key) }
 
 // Internal reports whether key is one that only Switchyard writes.

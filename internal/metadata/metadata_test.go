@@ -40,7 +40,7 @@ func TestARowOfVersion1IsStillWrittenAndRead(t *testing.T) {
 }
 
 func TestWhatAForeignMessageGetsWrongIsNotTakenForAField(t *testing.T) {
-	got := metadata.Mapping{TypeKey: "name"}.Decode("theirs", map[string]string{
+	got := metadata.Mapping{TypeHeader: "name"}.Decode("theirs", map[string]string{
 		"switchyard-id": "copied from another message", "switchyard-time": "noon", "name": "Booked",
 	}, nil)
 	want := envelope.Envelope{ID: "theirs", Type: "Booked", Headers: map[string]string{"switchyard-time": "noon", "name": "Booked"}}

@@ -9,9 +9,13 @@ import (
 	"maps"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/switchyard/switchyard/internal/testserver"
 )
 
 // api.txt has a line for each exported name and configuration key. A line that
@@ -46,8 +50,13 @@ func configurationKeys(path string, s *schema) (lines []string) {
 	return lines
 }
 
+// wiring is exported only so that package broker can reach it. It takes internal
+// types, so no other program can call it.
+var wiring = regexp.MustCompile(`^transport: .*\bYard\b|^dispatch: method \(\*Dispatcher\) Attach`)
+
 func exportedAPI(t *testing.T) (lines []string) {
-	all := list(t, "-export", "-deps", "./broker/...", "./dispatch/...", "./envelope/...", "./handlers/...", "./transport/...")
+	all := list(t, "-export", "-deps", "-race="+strconv.FormatBool(testserver.Race()), // reuses what the tests compiled
+		"./broker/...", "./dispatch/...", "./envelope/...", "./handlers/...", "./transport/...")
 	exports := map[string]string{}
 	for _, p := range all {
 		exports[p.ImportPath] = p.Export
@@ -62,7 +71,9 @@ func exportedAPI(t *testing.T) (lines []string) {
 		for _, name := range typed.Scope().Names() {
 			if object := typed.Scope().Lookup(name); object.Exported() {
 				for _, line := range describe(object) {
-					lines = append(lines, p.path()+": "+line)
+					if line = p.path() + ": " + line; !wiring.MatchString(line) {
+						lines = append(lines, line)
+					}
 				}
 			}
 		}

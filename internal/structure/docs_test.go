@@ -11,14 +11,16 @@ import (
 	"github.com/switchyard/switchyard/broker"
 )
 
-// pages returns the text of every Markdown file, by its path.
-func pages(t *testing.T) map[string]string {
+func pages(t *testing.T) map[string]string { return files(t, ".md") }
+
+// files returns the text of every file of a kind, by its path.
+func files(t *testing.T, suffix string) map[string]string {
 	all := map[string]string{}
 	must(t, fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && strings.HasPrefix(name, ".") && name != "." {
 			return fs.SkipDir
 		}
-		if strings.HasSuffix(name, ".md") {
+		if strings.HasSuffix(name, suffix) {
 			all[name] = read(t, name)
 		}
 		return err
@@ -32,6 +34,24 @@ func TestTheREADMEShowsTheQuickstartAsItIsCompiled(t *testing.T) {
 	for _, want := range []string{"```go\n" + program + "```", "```yaml\n" + read(t, "examples/quickstart/switchyard.yaml") + "```"} {
 		if !strings.Contains(read(t, "README.md"), want) {
 			t.Errorf("the README lacks:\n%s", want)
+		}
+	}
+}
+
+func TestCodeInTheDocsIsCutFromCodeThatIsCompiled(t *testing.T) {
+	squeeze := func(text string) string { return strings.Join(strings.Fields(text), " ") }
+	var compiled strings.Builder
+	for _, text := range files(t, ".go") {
+		compiled.WriteString(squeeze(text))
+	}
+	block := regexp.MustCompile("(?s)```go\n(.*?)```")
+	for name, text := range pages(t) {
+		for _, m := range block.FindAllStringSubmatch(text, -1) {
+			for paragraph := range strings.SplitSeq(m[1], "\n\n") {
+				if !strings.Contains(compiled.String(), squeeze(paragraph)) {
+					t.Errorf("%s shows code that no Go file has; add it to internal/structure/snippets:\n%s", name, paragraph)
+				}
+			}
 		}
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/switchyard/switchyard/transport/driver"
 	"github.com/switchyard/switchyard/transport/mqtt"
 	"github.com/switchyard/switchyard/transport/nats"
+	"github.com/switchyard/switchyard/transport/watermill"
 	"github.com/switchyard/switchyard/transport/zeromq"
 )
 
@@ -28,9 +29,9 @@ const schemaFile = "switchyard.schema.json"
 
 // blocks lists the drivers' settings at each level.
 var blocks = map[reflect.Type][]driver.Block{
-	reflect.TypeFor[broker.TransportConfig]():    {amqp.TransportBlock{}, mqtt.TransportBlock{}, nats.TransportBlock{}, zeromq.TransportBlock{}},
-	reflect.TypeFor[broker.ChannelConfig]():      {amqp.ChannelBlock{}, mqtt.ChannelBlock{}, nats.ChannelBlock{}, zeromq.ChannelBlock{}},
-	reflect.TypeFor[broker.SubscriptionConfig](): {amqp.SubscriptionBlock{}, mqtt.SubscriptionBlock{}, nats.SubscriptionBlock{}, zeromq.SubscriptionBlock{}},
+	reflect.TypeFor[broker.TransportConfig]():    {amqp.TransportBlock{}, mqtt.TransportBlock{}, nats.TransportBlock{}, zeromq.TransportBlock{}, watermill.TransportBlock{}},
+	reflect.TypeFor[broker.ChannelConfig]():      {amqp.ChannelBlock{}, mqtt.ChannelBlock{}, nats.ChannelBlock{}, zeromq.ChannelBlock{}, watermill.ChannelBlock{}},
+	reflect.TypeFor[broker.SubscriptionConfig](): {amqp.SubscriptionBlock{}, mqtt.SubscriptionBlock{}, nats.SubscriptionBlock{}, zeromq.SubscriptionBlock{}, watermill.SubscriptionBlock{}},
 }
 
 func texts[S ~string](values ...S) (all []string) {
@@ -157,11 +158,14 @@ func validate(t *testing.T, text string) error {
 }
 
 func TestTheSchemaAcceptsTheExamplesAndRefusesMistakes(t *testing.T) {
-	paths, err := filepath.Glob(root + "/examples/*/switchyard*.yaml")
+	paths, err := filepath.Glob(root + "/examples/*/*.yaml")
 	if must(t, err); len(paths) == 0 {
 		t.Fatal("no example has a configuration")
 	}
 	for _, path := range paths {
+		if filepath.Base(path) == "compose.yaml" {
+			continue
+		}
 		if err := validate(t, read(t, strings.TrimPrefix(filepath.ToSlash(path), root))); err != nil {
 			t.Errorf("%s: %v", path, err)
 		}

@@ -20,7 +20,7 @@ func Build(t testing.TB, pkg string) string {
 	t.Helper()
 	once, _ := builds.LoadOrStore(pkg, Share(func(t testing.TB) string {
 		t.Helper()
-		return build(t, startDir, pkg, raceEnabled())
+		return build(t, startDir, pkg, Race())
 	}))
 	return once.(func(testing.TB) string)(t)
 }
@@ -40,7 +40,8 @@ func build(t testing.TB, from, pkg string, race bool) string {
 	return filepath.Join(dir, built[0].Name())
 }
 
-func raceEnabled() bool {
+// Race reports whether this program has the race detector.
+func Race() bool {
 	info, ok := debug.ReadBuildInfo()
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }

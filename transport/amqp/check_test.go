@@ -33,7 +33,6 @@ func TestCheckRefusesWhatRabbitMQCannotDo(t *testing.T) {
 		"shorter address":       func(s setup) { s.sub.Address = strings.Repeat("q", 250) },
 		"also one of":           func(s setup) { s.sub.Parking = "work" },
 		"49 days":               func(s setup) { s.sub.Rungs[0] = 50 * 24 * time.Hour },
-		"at most 256":           func(s setup) { s.sub.Partitions = 1 << 30 },
 		"full partition":        func(s setup) { s.sub.Partitions, s.sub.MaxDepth = 2, 10 },
 		"use overflow: reject":  func(s setup) { s.sub.Parking, s.sub.MaxDepth, s.sub.ParkOverflow = "", 10, true },
 	} {

@@ -32,9 +32,8 @@ func (Driver) Name() string { return driverName }
 func (Driver) Schemes() []string { return []string{"amqp", "amqps"} }
 
 const (
-	maxName       = amqpwire.MaxName
-	maxPartitions = 256
-	maxDelay      = math.MaxUint32 * time.Millisecond
+	maxName  = amqpwire.MaxName
+	maxDelay = math.MaxUint32 * time.Millisecond
 )
 
 // Check implements [driver.Driver].
@@ -95,9 +94,6 @@ func checkSubscription(l layout, blockErr error, owners map[string]string) []err
 	}
 	if blockErr != nil {
 		errs = append(errs, blockErr)
-	}
-	if l.Partitions > maxPartitions {
-		return append(errs, fmt.Errorf("partitions is %d, and each is a queue; use at most %d", l.Partitions, maxPartitions))
 	}
 	if l.Partitions > 0 && l.MaxDepth > 0 {
 		errs = append(errs, errors.New("on RabbitMQ a retry could not return to a full partition; remove max_depth or partitions"))

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	defaultKeepAlive = 10 * time.Second
-	// defaultMaxBody leaves room for the topic in the embedded server's 1 MiB.
-	defaultMaxBody = 1_000_000
+	defaultHeartbeat = 10 * time.Second
+	// defaultMaxPayload leaves room for the topic in the embedded server's 1 MiB.
+	defaultMaxPayload = 1_000_000
 	// largestBody is what fits in the protocol's largest packet beside a topic.
 	largestBody = 255 << 20
 )
@@ -25,12 +25,12 @@ type TransportBlock struct {
 	// ClientID names the publishing connection, for brokers that tie
 	// permissions to it. No two processes may share one. Default: a random id.
 	ClientID string `yaml:"client_id"`
-	// KeepAlive is how long a connection may be silent before it counts as
+	// Heartbeat is how long a connection may be silent before it counts as
 	// lost, in whole seconds. Default: 10s.
-	KeepAlive time.Duration `yaml:"keep_alive"`
-	// MaxBody is the largest payload that the broker takes. MQTT 3.1.1 cannot
+	Heartbeat time.Duration `yaml:"heartbeat"`
+	// MaxPayload is the largest payload that the broker takes. MQTT 3.1.1 cannot
 	// ask, and a larger one would cost the connection. Default: 1,000,000.
-	MaxBody int `yaml:"max_body"`
+	MaxPayload int `yaml:"max_payload"`
 	// Will is the Last Will of the publishing connection.
 	Will *Will `yaml:"will"`
 }
@@ -86,17 +86,17 @@ func (SubscriptionBlock) Driver() string { return name }
 func transportSettings(t *driver.Transport) (TransportBlock, error) {
 	b, err := driver.Decode[TransportBlock](t.Blocks)
 	errs := []error{err, checkText("mqtt.client_id", b.ClientID)}
-	b.KeepAlive, b.MaxBody = cmp.Or(b.KeepAlive, defaultKeepAlive), cmp.Or(b.MaxBody, defaultMaxBody)
-	if b.KeepAlive < time.Second || b.KeepAlive > math.MaxUint16*time.Second || b.KeepAlive%time.Second != 0 {
-		errs = append(errs, fmt.Errorf("mqtt.keep_alive is %s; use whole seconds from 1s to 18h", b.KeepAlive))
+	b.Heartbeat, b.MaxPayload = cmp.Or(b.Heartbeat, defaultHeartbeat), cmp.Or(b.MaxPayload, defaultMaxPayload)
+	if b.Heartbeat < time.Second || b.Heartbeat > math.MaxUint16*time.Second || b.Heartbeat%time.Second != 0 {
+		errs = append(errs, fmt.Errorf("mqtt.heartbeat is %s; use whole seconds from 1s to 18h", b.Heartbeat))
 	}
-	if b.MaxBody < 0 || b.MaxBody > largestBody {
-		errs = append(errs, fmt.Errorf("mqtt.max_body is %d; use 1 to 255MiB", b.MaxBody))
-		b.MaxBody = defaultMaxBody
+	if b.MaxPayload < 0 || b.MaxPayload > largestBody {
+		errs = append(errs, fmt.Errorf("mqtt.max_payload is %d; use 1 to 255MiB", b.MaxPayload))
+		b.MaxPayload = defaultMaxPayload
 	}
 	if w := b.Will; w != nil {
 		errs = append(errs, checkName("mqtt.will.topic", w.Topic))
-		if limit := min(b.MaxBody, math.MaxUint16); max(len(w.Payload), len(w.Online)) > limit {
+		if limit := min(b.MaxPayload, math.MaxUint16); max(len(w.Payload), len(w.Online)) > limit {
 			errs = append(errs, fmt.Errorf("a payload in mqtt.will is longer than %d bytes; shorten it", limit))
 		}
 	}

@@ -43,7 +43,7 @@ func (e endpoint) open(ctx context.Context, id string, options *paho.ClientOptio
 	options.SetCustomOpenConnectionFn(func(*url.URL, paho.ClientOptions) (net.Conn, error) { return s, nil }).
 		SetProtocolVersion(mqtt311).SetClientID(id).SetUsername(username).SetPassword(password).
 		SetAutoReconnect(false).SetStore(noStore{}).SetLogger(slog.New(slog.DiscardHandler)).
-		SetKeepAlive(e.settings.KeepAlive).SetPingTimeout(math.MaxInt64) // the socket judges silence
+		SetKeepAlive(e.settings.Heartbeat).SetPingTimeout(math.MaxInt64) // the socket judges silence
 	return &client{socket: s, paho: paho.NewClient(options), id: id}, nil
 }
 

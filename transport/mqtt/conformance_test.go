@@ -18,7 +18,7 @@ func TestConformance(t *testing.T) {
 			proxy := testserver.StartProxy(t, url)
 			return drivertest.Subject{
 				Drivers:   []driver.Driver{mqtt.Driver{}, new(memory.Driver)},
-				Transport: broker.TransportConfig{URL: proxy.URL(), Blocks: driver.Blocks{mqtt.TransportBlock{KeepAlive: 4 * time.Second}}},
+				Transport: broker.TransportConfig{URL: proxy.URL(), Blocks: driver.Blocks{mqtt.TransportBlock{Heartbeat: 4 * time.Second}}},
 				Failures:  broker.TransportConfig{URL: "memory:"},
 				Cut:       proxy.Cut,
 				Silence: func() func() {

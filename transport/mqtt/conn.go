@@ -101,7 +101,7 @@ func (c *conn) Sender(_ context.Context, to driver.Target, outcomes driver.Outco
 	if c.closed {
 		return nil, errClosed
 	}
-	s := newSender(c.publisher, ch, c.settings.MaxBody, outcomes)
+	s := newSender(c.publisher, ch, c.settings.MaxPayload, outcomes)
 	c.workers.Go(s.confirmLoop)
 	return s, nil
 }

@@ -28,8 +28,8 @@ func TestCheckNamesEachBadSetting(t *testing.T) {
 		"has no host":                          func(r *rig) { r.transport.URLs[0].Host = "" },
 		"takes no path":                        func(r *rig) { r.transport.URLs[0].Path = "/pets" },
 		"no password without a username":       func(r *rig) { r.transport.Password = "x" },
-		"keep_alive is 1.5s":                   transport(mqtt.TransportBlock{KeepAlive: 1500 * time.Millisecond}),
-		"max_body is 1073741824":               transport(mqtt.TransportBlock{MaxBody: 1 << 30}),
+		"heartbeat is 1.5s":                    transport(mqtt.TransportBlock{Heartbeat: 1500 * time.Millisecond}),
+		"max_payload is 1073741824":            transport(mqtt.TransportBlock{MaxPayload: 1 << 30}),
 		"will.topic is empty":                  transport(mqtt.TransportBlock{Will: &mqtt.Will{}}),
 		`will.topic "a/+" holds a wildcard`:    transport(mqtt.TransportBlock{Will: &mqtt.Will{Topic: "a/+"}}),
 		"will is longer than 65535":            transport(mqtt.TransportBlock{Will: &mqtt.Will{Topic: "a", Payload: strings.Repeat("x", 65536)}}),
@@ -127,7 +127,7 @@ func TestConnectEndsWithItsContextOnASilentNetwork(t *testing.T) {
 	for _, scheme := range (mqtt.Driver{}).Schemes() {
 		ctx, cancel := context.WithCancel(t.Context())
 		before, result := proxy.Accepted(), make(chan error)
-		r := newRig(t, scheme+"://"+proxy.Addr(), mqtt.TransportBlock{KeepAlive: time.Hour})
+		r := newRig(t, scheme+"://"+proxy.Addr(), mqtt.TransportBlock{Heartbeat: time.Hour})
 		go func() {
 			_, err := r.tryConnect(ctx)
 			result <- err
@@ -143,7 +143,7 @@ func TestConnectEndsWithItsContextOnASilentNetwork(t *testing.T) {
 func TestSilenceIsNoticedAndEndsEveryCall(t *testing.T) {
 	t.Parallel()
 	proxy := testserver.StartProxy(t, mosquitto(t).URL())
-	r := newRig(t, proxy.URL(), mqtt.TransportBlock{KeepAlive: 3 * time.Second})
+	r := newRig(t, proxy.URL(), mqtt.TransportBlock{Heartbeat: 3 * time.Second})
 	conn := r.connect()
 	receiver, results := r.receiver(conn, 1), make(outcomes, 101)
 	sender, err := conn.Sender(patient(t), driver.Target{Channel: r.channel}, results)
@@ -163,7 +163,7 @@ func TestSilenceIsNoticedAndEndsEveryCall(t *testing.T) {
 func TestCloseEndsWithItsContextOnASilentNetwork(t *testing.T) {
 	t.Parallel()
 	proxy := testserver.StartProxy(t, mosquitto(t).URL())
-	r := newRig(t, proxy.URL(), mqtt.TransportBlock{KeepAlive: time.Hour})
+	r := newRig(t, proxy.URL(), mqtt.TransportBlock{Heartbeat: time.Hour})
 	conn := r.connect()
 	receiver, results := r.receiver(conn, 1), make(chan error, 2)
 	proxy.Silence()

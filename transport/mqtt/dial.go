@@ -32,7 +32,7 @@ type endpoint struct {
 
 // dial opens a socket. Paho's own dialling takes no context.
 func (e endpoint) dial(ctx context.Context) (*socket, error) {
-	ctx, cancel := context.WithTimeout(ctx, max(e.settings.KeepAlive, 10*time.Second))
+	ctx, cancel := context.WithTimeout(ctx, max(e.settings.Heartbeat, 10*time.Second))
 	defer cancel()
 	address := net.JoinHostPort(e.url.Hostname(), cmp.Or(e.url.Port(), defaultPorts[e.url.Scheme]))
 	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", address)
@@ -48,7 +48,7 @@ func (e endpoint) dial(ctx context.Context) (*socket, error) {
 		_ = tcp.Close()
 		return nil, explainTLS(err)
 	}
-	return newSocket(tcp, stream, e.settings.KeepAlive), nil
+	return newSocket(tcp, stream, e.settings.Heartbeat), nil
 }
 
 func (e endpoint) handshake(ctx context.Context, conn net.Conn) (io.ReadWriter, error) {

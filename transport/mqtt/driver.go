@@ -53,7 +53,7 @@ func (Driver) Check(t *driver.Transport, topology driver.Topology) (driver.Capab
 		owners[session.clientID] = fmt.Sprintf("subscription %q", s.Name)
 		errs = append(errs, err)
 	}
-	return driver.Capabilities{Durable: true, Routes: true, MaxBody: settings.MaxBody}, errors.Join(errs...)
+	return driver.Capabilities{Durable: true, Routes: true, MaxBody: settings.MaxPayload}, errors.Join(errs...)
 }
 
 func checkURL(u *url.URL, wantsTLS bool) error {

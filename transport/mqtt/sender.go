@@ -45,7 +45,7 @@ func (s *sender) Send(ctx context.Context, batch []driver.Outgoing) error {
 	for _, m := range batch {
 		name, err := s.name(m.Topic)
 		if err == nil && len(m.Body) > s.maxBody {
-			err = fmt.Errorf("the payload has %d bytes and mqtt.max_body is %d; raise it if the broker takes more", len(m.Body), s.maxBody)
+			err = fmt.Errorf("the payload has %d bytes and mqtt.max_payload is %d; raise it if the broker takes more", len(m.Body), s.maxBody)
 		}
 		if err != nil {
 			s.outcomes.Confirm(m.Seq, err)

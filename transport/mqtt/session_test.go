@@ -81,7 +81,7 @@ func TestWhatTheBrokerCannotCarryIsRefusedAlone(t *testing.T) {
 		must(t, sender.Send(patient(t), batch))
 		wantError(t, next(t, results), "the limit is 8192")
 		wantError(t, next(t, results), "the limit is 200")
-		wantError(t, next(t, results), "mqtt.max_body is 1000000")
+		wantError(t, next(t, results), "mqtt.max_payload is 1000000")
 		must(t, next(t, results))
 		r.expect(receiver, longest)
 	})
@@ -164,7 +164,7 @@ func TestARefusedOrWeakenedSubscriptionIsPermanent(t *testing.T) {
 func TestABacklogThatFillsTheInboxStarvesNoKeepAlive(t *testing.T) {
 	t.Parallel()
 	// Mosquitto drops a client within 3 s of its last ping at this setting.
-	r := newRig(t, mosquitto(t).URL(), mqtt.TransportBlock{KeepAlive: 2 * time.Second})
+	r := newRig(t, mosquitto(t).URL(), mqtt.TransportBlock{Heartbeat: 2 * time.Second})
 	conn := r.connect()
 	must(t, r.receiver(conn, 1).Close(patient(t)))
 	topics := numbered(40)

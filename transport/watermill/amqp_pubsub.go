@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	wm "github.com/ThreeDotsLabs/watermill"
@@ -87,13 +88,14 @@ func (p *keyedPublisher) Publish(topic string, messages ...*message.Message) err
 }
 
 func (r *rabbit) subscriber(_ context.Context, s *driver.Subscription, prefetch int, lost func(error)) (message.Subscriber, error) {
-	return r.consume(s.Channel, s.Address, prefetch, lost)
+	return r.consume(s.Channel, s.Address, consumersOf(s), prefetch, lost)
 }
 
-func (r *rabbit) consume(c *driver.Channel, queue string, prefetch int, lost func(error)) (message.Subscriber, error) {
+func (r *rabbit) consume(c *driver.Channel, queue string, consumers, prefetch int, lost func(error)) (message.Subscriber, error) {
 	config := newConfig(c, queue)
+	config.TopologyBuilder = &tripwire{consumers: int64(consumers), lost: lost}
 	config.Consume.Qos.PrefetchCount = min(prefetch, maxPrefetch)
-	return wmamqp.NewSubscriberWithConnection(config, failures{lost: lost}, r.consuming.ConnectionWrapper)
+	return wmamqp.NewSubscriberWithConnection(config, wm.NopLogger{}, r.consuming.ConnectionWrapper)
 }
 
 // watcher reads a queue that goes with its consumer or its connection.
@@ -116,17 +118,26 @@ func (r *rabbit) watcher(_ context.Context, c *driver.Channel, pattern string, l
 	if err != nil {
 		return nil, explain("the queue", queue, false, err)
 	}
-	return r.consume(c, queue, maxPrefetch, lost)
+	return r.consume(c, queue, 1, maxPrefetch, lost)
 }
 
-// failures hears what a Subscriber only logs before it tries again for ever.
-type failures struct {
-	wm.NopLogger
-	lost func(error)
+// A tripwire tells when a consumer has ended, which a Subscriber only logs before
+// it tries again for ever. It builds the topology once for each Subscribe, so any
+// further time is such a try.
+type tripwire struct {
+	declared
+	consumers int64
+	lost      func(error)
+	builds    atomic.Int64
 }
 
-func (f failures) Error(text string, err error, _ wm.LogFields) {
-	f.lost(fmt.Errorf("%s: %w", text, cmp.Or(err, error(amqp091.ErrClosed))))
+func (w *tripwire) BuildTopology(ch *amqp091.Channel, queue, _ string, _ wmamqp.Config, _ wm.LoggerAdapter) error {
+	if w.builds.Add(1) > w.consumers {
+		w.lost(fmt.Errorf("RabbitMQ ended the consumer of queue %q: the queue was deleted or its node is down", queue))
+		return nil
+	}
+	_, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+	return err
 }
 
 // An unfit is the error for a message that AMQP cannot carry.
@@ -151,7 +162,7 @@ func (m marshaler) Marshal(in *message.Message) (amqp091.Publishing, error) {
 
 func (m marshaler) Unmarshal(d amqp091.Delivery) (*message.Message, error) {
 	if d.Acknowledger == nil { // watermill-amqp takes the end of a consumer for a delivery
-		return nil, errors.New("RabbitMQ ended the consumer: its queue was deleted or the connection closed")
+		return nil, amqp091.ErrClosed
 	}
 	var out driver.Message
 	amqpwire.Decode(&d, &out, m.encoder.Reply)

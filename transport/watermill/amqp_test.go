@@ -109,7 +109,7 @@ func TestMistakesFailOpenAtOnce(t *testing.T) {
 		"use watermill+amqps://":                amqpFile("tls: {server_name: x}", "", ""),
 		"default exchange":                      amqpFile("", `address: ""`, ""),
 		"use whole seconds":                     amqpFile("watermill: {heartbeat: 10ms}", "", ""),
-		"has a meaning of its own":              amqpFile("", "watermill: {type_key: correlation_id}", ""),
+		"has a meaning of its own":              amqpFile("", "watermill: {type_header: correlation_id}", ""),
 		"use 1 to 256":                          amqpFile("", "", "watermill: {consumers: 1000}"),
 		"set failures: to a transport that has": strings.Replace(amqpFile("", "", ""), "failures: lender", "retry: [1s]", 1),
 	} {

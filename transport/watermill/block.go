@@ -26,9 +26,9 @@ type TransportBlock struct {
 
 // ChannelBlock is the watermill block of a channel.
 type ChannelBlock struct {
-	// TypeKey is a metadata key that also holds the message's type, such as
+	// TypeHeader is a metadata key that also holds the message's type, such as
 	// "name" for Watermill's CQRS component. Default: none.
-	TypeKey string `yaml:"type_key"`
+	TypeHeader string `yaml:"type_header"`
 }
 
 // SubscriptionBlock is the watermill block of a subscription.
@@ -57,8 +57,8 @@ func checkBlocks(t *driver.Transport, topology driver.Topology, shared bool) []e
 	}
 	for _, c := range topology.Channels {
 		block, err := driver.Decode[ChannelBlock](c.Blocks)
-		if metadata.Reserved(block.TypeKey) {
-			err = fmt.Errorf("watermill type_key %q has a meaning of its own; choose another key", block.TypeKey)
+		if metadata.Reserved(block.TypeHeader) {
+			err = fmt.Errorf("watermill type_header %q has a meaning of its own; choose another key", block.TypeHeader)
 		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf("channel %q: %w", c.Name, err))
@@ -86,9 +86,9 @@ func heartbeatOf(t *driver.Transport) time.Duration {
 	return cmp.Or(block.Heartbeat, defaultHeartbeat)
 }
 
-func typeKeyOf(c *driver.Channel) string {
+func typeHeaderOf(c *driver.Channel) string {
 	block, _ := driver.Decode[ChannelBlock](c.Blocks)
-	return block.TypeKey
+	return block.TypeHeader
 }
 
 func consumersOf(s *driver.Subscription) int {

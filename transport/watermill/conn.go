@@ -52,7 +52,7 @@ func (c *conn) offer() driver.Conn {
 }
 
 func (c *conn) mapping(channel *driver.Channel) metadata.Mapping {
-	return metadata.Mapping{TypeKey: typeKeyOf(channel), ShortUUID: c.capabilities.ShortUUID}
+	return metadata.Mapping{TypeHeader: typeHeaderOf(channel), ShortUUID: c.capabilities.ShortUUID}
 }
 
 // spawn runs f unless c is closed, and returns a channel that closes when it is over.

@@ -22,7 +22,7 @@ func ExampleWrap() {
 transports:
   main: {url: "watermill:"}
 channels:
-  bookings: {delivery: at-most-once, watermill: {type_key: name}}
+  bookings: {delivery: at-most-once, watermill: {type_header: name}}
 subscriptions:
   cleaning: {channel: bookings, delivery: at-most-once}
 `))

@@ -89,7 +89,7 @@ func TestStockWatermillSharesAnExchangeWithUs(t *testing.T) {
 		b := open(t, url, `
 transports: {main: {url: "URL"}, lender: {url: "memory:"}}
 channels:
-  bookings: {transport: main, amqp: {exchange_type: fanout, type_header: name}, watermill: {type_key: name}}
+  bookings: {transport: main, amqp: {exchange_type: fanout, type_header: name}, watermill: {type_header: name}}
 subscriptions:
   work: {channel: bookings, retry: [1ms], failures: lender}`)
 		publisher, subscriber := stock(t, wmamqp.NewDurablePubSubConfig(vhost, wmamqp.GenerateQueueNameTopicNameWithSuffix("theirs")))
@@ -105,7 +105,7 @@ func TestStockWatermillSharesItsQueuesWithUs(t *testing.T) {
 		b := open(t, url, `
 transports: {main: {url: "URL"}, lender: {url: "memory:"}}
 channels:
-  bookings: {transport: main, address: "", declare: false, amqp: {type_header: name}, watermill: {type_key: name}}
+  bookings: {transport: main, address: "", declare: false, amqp: {type_header: name}, watermill: {type_header: name}}
 subscriptions:
   work: {channel: bookings, address: bookings, declare: false, retry: [1ms], failures: lender}`)
 		expectFromStock(t, b, publisher)

@@ -1,0 +1,5 @@
+transports:
+  main: {url: "${BROKER_URL}"}
+channels: {orders: {}, invoices: {}}
+subscriptions:
+  billing: {channel: orders}
