@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 
 	"github.com/switchyard/switchyard/transport/driver"
 )
@@ -83,6 +84,8 @@ func (o *outbox) serve(stop context.Context, c *connection) (worked bool, err er
 		}
 		select {
 		case <-o.wake:
+			// Go runs a woken goroutine next, so without this each publisher of a crowd would get a write of its own.
+			runtime.Gosched()
 		case <-ctx.Done():
 		}
 	}

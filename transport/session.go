@@ -126,7 +126,7 @@ func (s *session) ack(tag uint64, written chan struct{}) {
 	if written != nil {
 		s.written = append(s.written, written)
 	}
-	due := !s.pausing || len(s.settled) >= s.batch || written != nil
+	due := s.acksDue()
 	s.mu.Unlock()
 	if due {
 		s.wake.raise()
@@ -134,6 +134,11 @@ func (s *session) ack(tag uint64, written chan struct{}) {
 	if s.held.Add(-1) == int64(s.limit-1) {
 		s.room.raise()
 	}
+}
+
+// acksDue reports whether acks should not wait for the pause to end. The caller holds the mutex.
+func (s *session) acksDue() bool {
+	return !s.pausing || len(s.settled) >= s.batch || len(s.written) > 0
 }
 
 // acknowledge sends what has piled up while the last write was in flight,
@@ -144,8 +149,10 @@ func (s *session) acknowledge(ctx context.Context) {
 	pause := time.NewTimer(0)
 	defer pause.Stop()
 	for last := false; !last; {
+		woken := false
 		select {
 		case <-s.wake:
+			woken = true
 		case <-pause.C:
 		case <-s.feed.c.life.Done():
 			last = true
@@ -153,6 +160,10 @@ func (s *session) acknowledge(ctx context.Context) {
 			return
 		}
 		s.mu.Lock()
+		if woken && !s.acksDue() { // for acks that the last write has taken
+			s.mu.Unlock()
+			continue
+		}
 		tags, s.settled = s.settled, tags[:0]
 		written := s.written
 		s.written = nil
