@@ -146,7 +146,8 @@ type SubscriptionConfig struct {
 	Failures string `yaml:"failures"`
 	// Concurrency is the most handlers at once. Default: 16.
 	Concurrency int `yaml:"concurrency"`
-	// Prefetch is the most unacked messages. Default: 256, or 8 for each handler if that is more.
+	// Prefetch is the most unacked messages. Default: 64 times
+	// Concurrency, kept within 256 and 2,000, and never under twice Concurrency.
 	Prefetch int `yaml:"prefetch"`
 	// Timeout ends a handler's context. Default: 30s.
 	Timeout time.Duration `yaml:"timeout"`

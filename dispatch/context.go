@@ -80,4 +80,9 @@ type valuesOf struct {
 	values context.Context
 }
 
-func (c valuesOf) Value(key any) any { return context.WithoutCancel(c.values).Value(key) }
+func (c valuesOf) Value(key any) any {
+	if own := c.Context.Value(key); own != nil {
+		return own // lets a derived context attach without a goroutine
+	}
+	return c.values.Value(key)
+}

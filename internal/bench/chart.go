@@ -6,11 +6,11 @@ import (
 	"slices"
 )
 
-var colours = map[string]string{ours: "#0b7a5b", raw: "#8b949e", watermill: "#4f7fd1", gocloud: "#d9922e"}
+var colours = map[string]string{ours: "#0b7a5b", raw: "#8b949e", sameFields: "#c4cad1", watermill: "#4f7fd1", gocloud: "#d9922e"}
 
 // draw charts the scenarios that Watermill takes part in, each on a scale of its own.
 func draw(all []standings) []byte {
-	const width, left, longest, step = 720, 110, 520.0, 20
+	const width, left, longest, step = 740, 130, 520.0, 20
 	var bars bytes.Buffer
 	y := 28
 	for _, s := range all {

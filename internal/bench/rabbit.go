@@ -2,6 +2,7 @@ package main
 
 import (
 	"hash/maphash"
+	"maps"
 	"sync"
 	"testing"
 	"time"
@@ -150,6 +151,26 @@ func settle(ch *amqp.Channel) {
 }
 
 func rabbitRequester(r *run, callers int) func(message) []byte {
+	return rabbitRequests(r, callers, func(p amqp.Publishing) amqp.Publishing { return p })
+}
+
+// rawWithFields shows what it costs to carry a Switchyard request's type, time and deadline at all.
+var rawWithFields = client{requester: func(r *run, callers int) func(message) []byte {
+	return rabbitRequests(r, callers, func(p amqp.Publishing) amqp.Publishing {
+		p.Type, p.ContentType, p.Timestamp = typeName, "application/octet-stream", time.Now()
+		if p.ReplyTo == "" {
+			p.MessageId = uuid.NewString()
+			return p
+		}
+		p.Headers, p.Expiration = maps.Clone(p.Headers), "30000"
+		p.Headers["_watermill_message_uuid"] = p.MessageId
+		p.Headers["switchyard-deadline"] = p.Timestamp.Add(30 * time.Second).UTC().Format(time.RFC3339Nano)
+		return p
+	})
+}}
+
+// rabbitRequests lets complete add to each request and reply.
+func rabbitRequests(r *run, callers int, complete func(amqp.Publishing) amqp.Publishing) func(message) []byte {
 	answers := rabbitChannel(r, callers > 1)
 	in := rabbitChannel(r, callers > 1)
 	check(in.Qos(prefetch, 0, false))
@@ -160,7 +181,8 @@ func rabbitRequester(r *run, callers int) func(message) []byte {
 	responder.Go(func() {
 		defer close(finished)
 		for d := range requests {
-			check(answers.Publish("", d.ReplyTo, false, false, amqp.Publishing{CorrelationId: d.CorrelationId, Body: d.Body}))
+			reply := complete(amqp.Publishing{CorrelationId: d.CorrelationId, Body: d.Body})
+			check(answers.Publish("", d.ReplyTo, false, false, reply))
 			finished <- d.DeliveryTag
 		}
 	})
@@ -183,7 +205,7 @@ func rabbitRequester(r *run, callers int) func(message) []byte {
 		p := rabbitMessage(m)
 		p.CorrelationId, p.ReplyTo = p.MessageId, directReplyTo
 		reply := waiting.expect(p.MessageId)
-		check(ch.Publish(channelName, topic, true, false, p))
+		check(ch.Publish(channelName, topic, true, false, complete(p)))
 		return <-reply
 	}
 }

@@ -21,6 +21,8 @@ const (
 	raw       = "raw"
 	watermill = "watermill"
 	gocloud   = "gocloud"
+
+	sameFields = "raw-same-fields"
 )
 
 // quickDivisor keeps -quick under 45 s.
@@ -54,8 +56,8 @@ var scenarios = []scenario{
 	},
 	{
 		name: "request-64", about: "64 callers", venue: rabbitVenue, messages: 16_000,
-		contenders: onRabbit(requesting(64), 0.6, 0),
-		targets:    []target{faster(0.9, raw), faster(1.4, watermill)},
+		contenders: append(onRabbit(requesting(64), 0.6, 0), contender{sameFields, requesting(64)(rawWithFields), 1}),
+		targets:    []target{faster(0.9, raw), faster(1.4, watermill), {of: ours, against: sameFields, measure: rate}},
 	},
 	{
 		name: "request-one", about: "one caller", venue: rabbitVenue, messages: 2000,
