@@ -54,7 +54,7 @@ type SpoolConfig struct {
 	// Dir is a folder for this transport of this process alone.
 	Dir string `yaml:"dir"`
 	// MaxBytes bounds the stored messages. Default: 1 GiB.
-	MaxBytes int64 `yaml:"max_bytes"`
+	MaxBytes int64 `yaml:"max_bytes" zero:"refuse"`
 }
 
 // Delivery is how much loss a channel or subscription accepts.
@@ -92,7 +92,7 @@ type ChannelConfig struct {
 	// Delivery defaults to [AtLeastOnce].
 	Delivery Delivery `yaml:"delivery"`
 	// Window is the most unconfirmed messages. Default: 256.
-	Window int `yaml:"window"`
+	Window int `yaml:"window" zero:"refuse"`
 	// Persistent set to false lets messages vanish when the broker restarts. Default: true.
 	Persistent *bool `yaml:"persistent"`
 	// Unroutable defaults to [UnroutableDrop].
@@ -139,18 +139,18 @@ type SubscriptionConfig struct {
 	Type string `yaml:"type"`
 	// Retry is the ladder: the delay before each retry. Nil is 5s, 30s and 2m;
 	// an empty list parks at the first failure.
-	Retry []time.Duration `yaml:"retry"`
+	Retry []time.Duration `yaml:"retry" hint:"it lists the delays, as in [5s, 30s], or is [] for no retries"`
 	// Parking names the parking lot. Default: the subscription's name and ".parking".
 	Parking string `yaml:"parking"`
 	// Failures is the transport that keeps rungs and parking lot. Default: its own.
 	Failures string `yaml:"failures"`
 	// Concurrency is the most handlers at once. Default: 16.
-	Concurrency int `yaml:"concurrency"`
-	// Prefetch is the most unacked messages. Default: 64 times
-	// Concurrency, kept within 256 and 2,000, and never under twice Concurrency.
-	Prefetch int `yaml:"prefetch"`
+	Concurrency int `yaml:"concurrency" zero:"refuse"`
+	// Prefetch is the most unacked messages. Default: 60 times Concurrency, up to
+	// 2,000, or as many as the handlers finish in 30 minutes if each takes Timeout.
+	Prefetch int `yaml:"prefetch" zero:"refuse"`
 	// Timeout ends a handler's context. Default: 30s.
-	Timeout time.Duration `yaml:"timeout"`
+	Timeout time.Duration `yaml:"timeout" zero:"refuse"`
 	// Ordered retries a failed message in place, holding back those with its
 	// correlation id. Messages with none then run one at a time.
 	Ordered bool `yaml:"ordered"`

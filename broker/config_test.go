@@ -132,6 +132,20 @@ func TestMistakesNameTheirCause(t *testing.T) {
 		{"channels: {}", "transports: there is none"},
 		{"transports: [a]", "expected keys and values"},
 		{"transports: {main: {url: 'me:hunter2@host'}}", "not a URL"},
+		{"transports: {main: {url: 'amqp:/me:hunter2@host'}}", "not a URL"},
+		{"transports: {main: {url: 'amqp:///me:hunter2@host'}}", "not a URL"},
+		{"transports: {main: {url: 'me:s3/hunter2@host'}}", "not a URL"},
+		{"transports: {main: {url: 'embedded:/home/a@b/data'}}", ""},
+		{"transports: {main: {url: $BROKER_URL}}", "needs braces"},
+		{"transports: {main: {url: 'memory:', password: '${hunter2:?}'}}", "a variable is written"},
+		{"transports: {main: {urls: 'amqp://me:hunter2@a,amqp://b'}}", "needs brackets"},
+		{"transports: {main: {url: 'memory:', spool: ./spool}}", `the keys are ["dir" "max_bytes"]`},
+		{"transports: {main: {url: 'memory:', spool: {dir: ~/spool}}}", "write ${HOME}"},
+		{head + "subscriptions: {s: {channel: c, topics: 'a.b,c.d'}}", "needs brackets"},
+		{head + "subscriptions: {s: {channel: c, retry: none}}", "[] for no retries"},
+		{head + "subscriptions: {s: {channel: c, timeout: 0}}", "0 does not lift the limit"},
+		{head + "subscriptions: {s: {channel: c, prefetch: 0}}", "0 does not lift the limit"},
+		{head + "subscriptions: {s: {channel: c, prefetch: null}}", ""},
 		{"transports: {main: {url: 'amqp://me:hunter2#@host'}}", "move it to the key password"},
 		{"transports: {main: {url: 'amqp://me:hunter2%@host'}}", "not a URL"},
 		{"transports: {main: {url: 'memory:', password:hunter2}}", "put a space after it"},
@@ -171,6 +185,18 @@ func TestAnEmptyLadderIsNotTheDefaultOne(t *testing.T) {
 	none, usual := c.Subscriptions["none"], c.Subscriptions["usual"]
 	if len(none.Retry) != 0 || len(usual.Retry) != 3 || usual.Retry[2] != 2*time.Minute || usual.Parking != "usual.parking" || *c.Channels["c"].Address != "" {
 		t.Errorf("got %+v", c)
+	}
+}
+
+func TestTheDefaultPrefetchCanBeFinishedBeforeRabbitMQTakesItBack(t *testing.T) {
+	for want, s := range map[int]broker.SubscriptionConfig{
+		960: {}, 60: {Concurrency: 1, Timeout: time.Second}, 96: {Timeout: 5 * time.Minute}, 16: {Timeout: time.Hour},
+		2000: {Concurrency: 64}, 5000: {Concurrency: 5000},
+	} {
+		c := broker.Config{Subscriptions: map[string]broker.SubscriptionConfig{"s": s}}
+		if got := c.WithDefaults().Subscriptions["s"].Prefetch; got != want {
+			t.Errorf("%d handlers with the timeout %s prefetch %d, want %d", s.Concurrency, s.Timeout, got, want)
+		}
 	}
 }
 

@@ -70,8 +70,8 @@ func (c Config) subscriptionDefaults(name string, s SubscriptionConfig) Subscrip
 		s.Parking = cmp.Or(s.Parking, name+".parking")
 	}
 	s.Concurrency = cmp.Or(s.Concurrency, 16)
-	s.Prefetch = cmp.Or(s.Prefetch, defaultPrefetch(s.Concurrency))
 	s.Timeout = cmp.Or(s.Timeout, 30*time.Second)
+	s.Prefetch = cmp.Or(s.Prefetch, defaultPrefetch(s.Concurrency, s.Timeout))
 	if s.Overflow = lower(s.Overflow); s.MaxDepth > 0 {
 		s.Overflow = cmp.Or(s.Overflow, OverflowReject)
 	}
@@ -79,9 +79,12 @@ func (c Config) subscriptionDefaults(name string, s SubscriptionConfig) Subscrip
 }
 
 // defaultPrefetch keeps the quickest handlers fed: RabbitMQ and NATS deliver a
-// sixth faster with 1,024 in flight than with 256, and gain little beyond 2,000.
-func defaultPrefetch(workers int) int {
-	return min(max(min(64*workers, 2000), 256, 2*workers), maxPrefetch)
+// sixth faster with 1,000 in flight than with 256, and gain little beyond 2,000.
+// The slowest must still get through it before RabbitMQ takes messages back.
+func defaultPrefetch(workers int, timeout time.Duration) int {
+	const ackTimer = 30 * time.Minute
+	each := int(min(ackTimer/timeout, 60))
+	return max(min(each*workers, 2000), workers)
 }
 
 func orAll(topics []string) []string {

@@ -17,6 +17,9 @@ func (t TransportConfig) endpoints() (urls []*url.URL, user *url.Userinfo, err e
 		return nil, nil, errors.New("it is missing; give a URL such as amqp://localhost or embedded:./data")
 	}
 	for _, text := range t.URLs {
+		if strings.HasPrefix(text, "$") {
+			return nil, nil, errors.New("it is not a URL; a variable needs braces, as in ${NAME}")
+		}
 		u, err := url.Parse(strings.TrimSpace(text))
 		if err != nil || u.Scheme == "" || u.Fragment != "" || misplacedCredentials(u) {
 			return nil, nil, errors.New("it is not a URL like scheme://host:port; if a password holds @, #, /, ? or %, move it to the key password")
@@ -33,10 +36,10 @@ func (t TransportConfig) endpoints() (urls []*url.URL, user *url.Userinfo, err e
 }
 
 // misplacedCredentials finds URLs that parse, but with a password in the path:
-// "amqp://me:12/34@host", or "me:secret@host" with no scheme.
+// "amqp://me:12/34@host", "amqp:/me:secret@host", or "me:secret@host" with no scheme.
 func misplacedCredentials(u *url.URL) bool {
-	if u.Host != "" {
-		return strings.Contains(u.EscapedPath()+u.RawQuery, "@")
+	if u.Host != "" || u.Scheme != "embedded" { // whose folder may well hold an @
+		return strings.Contains(u.Opaque+u.EscapedPath()+u.RawQuery, "@")
 	}
 	before, _, found := strings.Cut(u.Opaque, "@")
 	return found && !strings.ContainsAny(before, `/\`)

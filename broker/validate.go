@@ -110,6 +110,7 @@ func (s section) transport(t TransportConfig, claimed claims) {
 	}
 	if t.Spool != nil {
 		s.failIf(t.Spool.Dir == "", "spool dir", "it is missing; name a folder")
+		s.failIf(strings.HasPrefix(t.Spool.Dir, "~"), "spool dir", "only a shell knows ~; write ${HOME}")
 		s.failIf(t.Spool.MaxBytes < 0, "spool max_bytes", "it must be above 0")
 		s.claim(claimed, "spool", "", filepath.Clean(t.Spool.Dir))
 	}

@@ -22,6 +22,7 @@ type Dispatcher struct {
 type table struct {
 	routes     map[string]*route
 	other      *route
+	responds   bool // some route does
 	middleware []Middleware
 	chain      Next
 }
@@ -72,7 +73,7 @@ func (d *Dispatcher) add(name string, r *route) {
 		}
 		routes := map[string]*route{name: r}
 		maps.Copy(routes, t.routes)
-		t.routes = routes
+		t.routes, t.responds = routes, t.responds || r.responds
 	})
 }
 

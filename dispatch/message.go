@@ -43,14 +43,14 @@ func (d *Delivery) Emit(channel string, messages ...envelope.Envelope) {
 	defer d.mu.Unlock()
 	for _, e := range messages {
 		id := ids.Output(d.Subscription, d.Type, d.CorrelationID, d.ID, len(d.outputs))
-		d.outputs = append(d.outputs, envelope.Output{Channel: channel, Envelope: e.CausedBy(d.Envelope, id)})
+		d.outputs = append(d.outputs, envelope.Output{Channel: channel, Envelope: envelope.Consequence(e, d.Envelope, id)})
 	}
 }
 
-// TakeOutputs removes what was emitted and returns it, for a handler kind that
+// TakeOutputs removes what d has emitted and returns it, for a handler kind that
 // stores outputs before they leave. Emitting one again keeps its id. The error
 // says why one of them could never be sent, such as an unknown channel.
-func (d *Delivery) TakeOutputs() ([]envelope.Output, error) {
+func TakeOutputs(d *Delivery) ([]envelope.Output, error) {
 	outputs := d.takeOutputs()
 	return outputs, d.job.delivery.Check(outputs)
 }
@@ -63,10 +63,10 @@ func (d *Delivery) takeOutputs() []envelope.Output {
 	return outputs
 }
 
-// Send sends outputs as they are, at once and whatever the handler goes on to
+// SendOutputs sends outputs as they are, at once and whatever the handler goes on to
 // return, and waits for their confirms. It is for a handler kind that finds
 // stored outputs still pending; handlers use [Delivery.Emit].
-func (d *Delivery) Send(ctx context.Context, outputs ...envelope.Output) error {
+func SendOutputs(ctx context.Context, d *Delivery, outputs ...envelope.Output) error {
 	return d.job.delivery.Send(ctx, outputs).Wait(ctx)
 }
 

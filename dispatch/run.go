@@ -49,7 +49,7 @@ func (j *job) decode() *Delivery {
 		// Logs, retries and the parking lot go by the identity in the body too.
 		info.Envelope.ID, info.Envelope.CorrelationID = d.ID, d.CorrelationID
 	case d.Type == "":
-		d.decodeErr = coded{errors.New("the message has no type; set type: on the subscription"), CodeUnknownType}
+		d.decodeErr = coded{errors.New("the message has no type; publish it with one, or set type: on the subscription"), CodeUnknownType}
 	default:
 		d.decodeErr = coded{fmt.Errorf("no handler for the type %.200q", d.Type), CodeUnknownType}
 	}
@@ -144,10 +144,11 @@ func (d *Delivery) result() seam.Result {
 		_, r.Hold = errors.AsType[held](d.err)
 	}
 	// A foreign event may name a reply queue too. It has no deadline, and must
-	// keep its ladder. A plain handler only overhears a request, and stays silent.
+	// keep its ladder. A plain handler only overhears a request, and stays silent,
+	// as does a dispatcher with no responder: its error would race the true reply.
 	responds := d.route != nil && d.route.responds
 	r.Request = d.ReplyTo != "" && (responds || !d.Deadline.IsZero())
-	if r.Request && !d.expired && (responds || d.route == nil) {
+	if r.Request && !d.expired && (responds || d.route == nil && d.job.sink.d.current().responds) {
 		if r.Reply = d.reply; d.err != nil {
 			r.Reply = errorReply(d.err)
 		}

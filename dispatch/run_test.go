@@ -79,7 +79,7 @@ func TestAnOutputsIDDependsOnlyOnItsCauseAndPlace(t *testing.T) {
 	simulate(t, "", func(r *rig) {
 		dispatch.Handle(r.Dispatcher, jobs, func(_ context.Context, m *job) error {
 			m.Emit("out", sides.New("x"), sides.New("x"), jobs.New("chosen"))
-			outputs, err := m.TakeOutputs()
+			outputs, err := dispatch.TakeOutputs(m.Delivery)
 			for _, o := range outputs {
 				r.note("%s", o.Envelope.ID)
 			}

@@ -24,6 +24,7 @@ type sink struct {
 	turns      map[*turn]struct{} // what the workers run now
 	solo       bool               // a job that must be alone has started
 	stopped    bool
+	hadEvents  bool // something other than a request has come
 	goroutines int
 	settling   int // jobs that a goroutine of their own has taken over
 }
@@ -76,7 +77,9 @@ func (s *sink) Deliver(deliveries []seam.Delivery) {
 	s.d.mu.Lock()
 	defer s.d.mu.Unlock()
 	for _, j := range jobs {
-		if s.d.lanes.enter(j, j.delivery.Info().Envelope.Headers[seam.LanesHeader]) && !s.ready(j) {
+		e := &j.delivery.Info().Envelope
+		s.hadEvents = s.hadEvents || e.ReplyTo == ""
+		if s.d.lanes.enter(j, e.Headers[seam.LanesHeader]) && !s.ready(j) {
 			s.d.lanes.leave(j)
 		}
 	}
@@ -212,6 +215,12 @@ func (s *sink) Overdue() int {
 		}
 	}
 	return n
+}
+
+func (s *sink) OnlyResponds() bool {
+	s.d.mu.Lock()
+	defer s.d.mu.Unlock()
+	return s.d.current().responds && !s.hadEvents
 }
 
 func (s *sink) Stop() {

@@ -37,10 +37,10 @@ type Envelope struct {
 // envelope fails with the same error, so checking here is optional.
 func (e Envelope) Err() error { return e.err }
 
-// CausedBy returns e as a consequence of cause. It names cause as its
+// Consequence returns e as a consequence of cause. It names cause as its
 // causation, inherits cause's correlation id if it has none, and takes id
 // unless it has an ID that the caller or its type chose.
-func (e Envelope) CausedBy(cause Envelope, id string) Envelope {
+func Consequence(e, cause Envelope, id string) Envelope {
 	if e.ID == "" || e.ID == e.generatedID {
 		e.ID, e.generatedID = id, ""
 	}

@@ -35,7 +35,7 @@ func TestAnEnvelopeHoldsWhatKeptItFromBeingMade(t *testing.T) {
 	wantError(t, "NaN", Readings.New(Reading{TempC: math.NaN()}).Err(), "encoding a vitals.reading")
 }
 
-func TestCausedByKeepsWhatWasChosen(t *testing.T) {
+func TestAConsequenceKeepsWhatWasChosen(t *testing.T) {
 	cause := envelope.Envelope{ID: "cause", CorrelationID: "entity"}
 	renamed := envelope.Type[int]{Name: "n"}.New(1)
 	renamed.ID = "mine"
@@ -50,7 +50,7 @@ func TestCausedByKeepsWhatWasChosen(t *testing.T) {
 		"own cause":    {envelope.Envelope{CausationID: "other"}, [3]string{"derived", "entity", "other"}},
 		"passed along": {cause, [3]string{"cause", "entity", ""}},
 	} {
-		e := c.e.CausedBy(cause, "derived")
+		e := envelope.Consequence(c.e, cause, "derived")
 		if got := [3]string{e.ID, e.CorrelationID, e.CausationID}; got != c.want {
 			t.Errorf("%s: id, correlation and causation are %q, want %q", name, got, c.want)
 		}

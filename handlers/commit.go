@@ -89,7 +89,7 @@ func (t *transaction) load(ctx context.Context) (Entry, record, error) {
 		if err != nil || len(r.Last.Pending) == 0 {
 			return entry, r, err
 		}
-		if err := t.d.Send(ctx, restoreOutputs(r.Last.Pending)...); err != nil {
+		if err := dispatch.SendOutputs(ctx, t.d, restoreOutputs(r.Last.Pending)...); err != nil {
 			err = t.fail(fmt.Errorf("sending the outputs of its last commit: %w", err))
 			if ctx.Err() != nil {
 				err = dispatch.Hold(err) // the broker is away, which is not a refusal

@@ -51,7 +51,7 @@ func (a Aggregate[S, E]) log(store Store, name, entity string) eventLog[S, E] {
 	return eventLog[S, E]{Aggregate: a, get: store.Get, name: name, entity: entity}
 }
 
-func (l eventLog[S, E]) outdated(r *record) bool { return r.State != nil && r.Shape != l.Version }
+func (l eventLog[S, E]) outdated(r *record) bool { return r.State != nil && r.Shape != l.Shape }
 
 // state returns a new copy of the state after r's last event.
 func (l eventLog[S, E]) state(ctx context.Context, r *record) (state S, err error) {
@@ -59,7 +59,7 @@ func (l eventLog[S, E]) state(ctx context.Context, r *record) (state S, err erro
 	if l.outdated(r) {
 		events = l.history(ctx, r)
 	} else if state, err = decodeState[S](r.State); err != nil {
-		return state, l.fail(fmt.Errorf("%w; raise the Aggregate's Version to rebuild it", err))
+		return state, l.fail(fmt.Errorf("%w; raise the Aggregate's Shape to rebuild it", err))
 	}
 	for event, err := range events {
 		if err != nil {

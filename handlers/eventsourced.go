@@ -42,9 +42,9 @@ type Aggregate[S, E any] struct {
 	// SnapshotEvery is the number of events after which a snapshot is taken;
 	// large events bring it forward. Default: 32.
 	SnapshotEvery int
-	// Version is to be raised when S or Apply changes meaning. A snapshot of
-	// another version is rebuilt from the whole log, and then replaced.
-	Version int
+	// Shape is to be raised when S or Apply changes meaning. A snapshot of
+	// another shape is rebuilt from the whole log, and then replaced.
+	Shape int
 }
 
 // An Event is one entry in an entity's log.
@@ -163,7 +163,7 @@ func (l eventLog[S, E]) snapshotIfDue(ctx context.Context, t *transaction, r *re
 			return err
 		}
 	}
-	r.Position, r.Events, r.Shape = r.Position+uint64(len(r.Events)), nil, l.Version
+	r.Position, r.Events, r.Shape = r.Position+uint64(len(r.Events)), nil, l.Shape
 	return nil
 }
 

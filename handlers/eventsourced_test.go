@@ -132,7 +132,7 @@ func TestInstancesThatCutTheLogDifferentlyLoseNoEvent(t *testing.T) {
 	})
 }
 
-func TestANewVersionRebuildsTheSnapshotFromTheLog(t *testing.T) {
+func TestANewShapeRebuildsTheSnapshotFromTheLog(t *testing.T) {
 	inBubble(t, func(r *rig) {
 		store := handlers.NewMemoryStore()
 		old := r.start("work", strict.handler(store, nil, handlers.Options{}))
@@ -143,10 +143,10 @@ func TestANewVersionRebuildsTheSnapshotFromTheLog(t *testing.T) {
 		r.must(old.Close(r.Context()))
 
 		digits := handlers.Aggregate[string, int]{Apply: func(s *string, n int) { *s += fmt.Sprint(n) }}
-		if _, err := digits.Load(r.Context(), store, "sum", "a"); err == nil || !strings.Contains(err.Error(), "raise the Aggregate's Version") {
+		if _, err := digits.Load(r.Context(), store, "sum", "a"); err == nil || !strings.Contains(err.Error(), "raise the Aggregate's Shape") {
 			r.Errorf("loading a snapshot of another shape: %v", err)
 		}
-		digits.Version = 1
+		digits.Shape = 1
 		r.start("work", handlers.EventSourced(store, "sum", digits, func(_ context.Context, _ *message, s string) ([]int, error) {
 			return []int{len(s)}, nil
 		}))

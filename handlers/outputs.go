@@ -14,10 +14,10 @@ import (
 // its place among this handler's. The former shifts when another handler of the
 // same message is skipped as done, and would then repeat one of that handler's ids.
 func (g *guard) collect(d *dispatch.Delivery, f func() error) ([]envelope.Output, error) {
-	earlier, _ := d.TakeOutputs() // checked below with the rest
+	earlier, _ := dispatch.TakeOutputs(d) // checked below with the rest
 	emit(d, earlier)
 	err := f()
-	all, unsendable := d.TakeOutputs()
+	all, unsendable := dispatch.TakeOutputs(d)
 	emit(d, earlier)
 	if err != nil {
 		return nil, err

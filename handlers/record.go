@@ -58,7 +58,7 @@ type record struct {
 	Commits uint64 `json:"commits"`
 	// State is the whole state, or the snapshot that Events follow.
 	State json.RawMessage `json:"state,omitempty"`
-	// Position counts the events in the snapshot, made under Aggregate.Version Shape.
+	// Position counts the events in the snapshot, made under that Aggregate.Shape.
 	Position uint64            `json:"position,omitempty"`
 	Shape    int               `json:"shape,omitempty"`
 	Events   []json.RawMessage `json:"events,omitempty"`

@@ -58,14 +58,26 @@ func (y *Yard) Close(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
+// stopConsumers stops responders last, since the handlers that are finishing may yet ask them.
 func (y *Yard) stopConsumers(ctx context.Context) []error {
-	subscriptions := y.allSubscriptions()
-	errs := make([]error, len(subscriptions))
-	var stopping sync.WaitGroup
-	for i, s := range subscriptions {
-		if c := s.consumer.Load(); c != nil {
-			stopping.Go(func() { errs[i] = c.stop(ctx, ErrClosed) })
+	var first, last []*Consumer
+	for _, s := range y.allSubscriptions() {
+		switch c := s.consumer.Load(); {
+		case c == nil:
+		case c.sink.OnlyResponds():
+			last = append(last, c)
+		default:
+			first = append(first, c)
 		}
+	}
+	return append(stopAll(ctx, first), stopAll(ctx, last)...)
+}
+
+func stopAll(ctx context.Context, consumers []*Consumer) []error {
+	errs := make([]error, len(consumers))
+	var stopping sync.WaitGroup
+	for i, c := range consumers {
+		stopping.Go(func() { errs[i] = c.stop(ctx, ErrClosed) })
 	}
 	stopping.Wait()
 	return errs

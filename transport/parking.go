@@ -173,9 +173,9 @@ func (p *ParkingLot) Drop(ctx context.Context, which Selection) (int, error) {
 }
 
 // Replay sends the selected messages back to their subscription and no other,
-// with their ids kept and their attempts reset, and returns their number. A
-// message leaves the lot only once its copy is confirmed, so an interrupted
-// replay loses nothing, though it may repeat a few.
+// with their ids kept, their attempts reset and any deadline but a request's
+// lifted, and returns their number. A message leaves the lot only once its copy
+// is confirmed, so an interrupted replay loses nothing, though it may repeat a few.
 func (p *ParkingLot) Replay(ctx context.Context, which Selection, options ReplayOptions) (int, error) {
 	limiter := rate.NewLimiter(rate.Inf, 1)
 	if options.Rate > 0 {
@@ -188,6 +188,9 @@ func (p *ParkingLot) Replay(ctx context.Context, which Selection, options Replay
 		}
 		if options.Body != nil {
 			v.Body = options.Body
+		}
+		if v.ReplyTo == "" { // a request's caller has gone
+			v.Deadline = time.Time{}
 		}
 		return work.post(pack(v.Envelope, v.native, history{retained: v.history.retained, undecoded: v.history.undecoded})), nil
 	})

@@ -55,7 +55,7 @@ func (y *Yard) Request(ctx context.Context, channel string, e envelope.Envelope)
 	stamp(&e)
 	run := seam.RunFrom(ctx)
 	if run != nil {
-		e = e.CausedBy(run.Cause(), e.ID)
+		e = envelope.Consequence(e, run.Cause(), e.ID)
 	}
 	ctx, end := c.caller.telemetry.StartSend(ctx, &e, 1)
 	if end != nil {

@@ -25,13 +25,16 @@ const (
 
 // suspects is a consumer's state of that inquiry.
 type suspects struct {
-	moving atomic.Int64 // on their way to the side queue
-	probe  sync.Once    // looks into that queue before it is consumed
-	found  bool
+	moving  atomic.Int64 // on their way to the side queue
+	arrived atomic.Int64 // from there
+	probe   sync.Once    // looks into that queue before it is consumed
+	found   bool
 }
 
+// keepsSuspects reports whether a side queue would count deliveries afresh. On
+// the subscription's own transport it does so whenever the work queue does.
 func (s *subscription) keepsSuspects() bool {
-	return s.failures != nil && s.failures.caps.CountsDeliveries && !s.Ordered
+	return s.failures != nil && (s.failures.caps.CountsDeliveries || s.failures == s.channel.link)
 }
 
 // screen reports whether d, which has been delivered count times, may run.
@@ -47,9 +50,10 @@ func (d *delivery) screen(count int) bool {
 		for c.suspects.moving.Load() > 0 && sleep(c.intake, ackTransit) {
 			continue
 		}
+		c.suspects.arrived.Add(1)
 	case count <= unexplainedDeliveries || s.sub.failures == nil:
 		return true
-	case s.sub.keepsSuspects():
+	case s.sub.keepsSuspects() && !s.sub.Ordered:
 		c.suspects.moving.Add(1)
 		c.goroutines.Go(d.setAside)
 		return false
@@ -58,12 +62,32 @@ func (d *delivery) screen(count int) bool {
 	}
 	// Those before a suspect have been acked, so the first is the one that ran last.
 	judging := s.judging
-	if s.judging = false; judging && count > limit {
+	switch s.judging = false; {
+	case !judging || count <= limit:
+		d.info.Alone = true
+		return true
+	case !aside && s.sub.keepsSuspects():
+		d.tryAside()
+	default:
 		d.parkUnrun(fmt.Errorf("the process ended %d times while this message ran alone, so it seems to kill the process", soloDeliveries))
-		return false
 	}
-	d.info.Alone = true
-	return true
+	return false
+}
+
+// tryAside is the last word on an ordered suspect. Clean stops raise a count as
+// crashes do, so only a fresh one can convict it. Nothing behind it is received
+// until its copy has had its turn, or holds its lane.
+func (d *delivery) tryAside() {
+	c := d.session.feed.c
+	arrived := c.suspects.arrived.Load()
+	c.suspects.moving.Add(1)
+	d.setAside()
+	ctx, cancel := context.WithTimeout(c.intake, c.sub.Timeout)
+	defer cancel()
+	for c.suspects.arrived.Load() == arrived && sleep(ctx, ackTransit) {
+		continue // until the time-out, if another instance has taken it
+	}
+	c.sideFeed().awaitQuiet(ctx)
 }
 
 func (d *delivery) setAside() {
@@ -96,7 +120,7 @@ func (f *feed) awaitSuspects() {
 	if !s.keepsSuspects() {
 		return
 	}
-	side := f.c.feeds[len(f.c.feeds)-1]
+	side := f.c.sideFeed()
 	f.c.suspects.probe.Do(func() { f.c.suspects.found = side.depth() > 0 })
 	if f == side || !f.c.suspects.found {
 		return
@@ -104,8 +128,15 @@ func (f *feed) awaitSuspects() {
 	f.report(nil) // Subscribe need not wait for this
 	ctx, cancel := context.WithTimeout(f.c.intake, s.Timeout)
 	defer cancel()
+	side.awaitQuiet(ctx)
+}
+
+func (c *Consumer) sideFeed() *feed { return c.feeds[len(c.feeds)-1] }
+
+// awaitQuiet returns when the feed has been consuming, and has held nothing, for a moment.
+func (f *feed) awaitQuiet(ctx context.Context) {
 	for quiet := 0; quiet < 5 && sleep(ctx, ackTransit); quiet++ {
-		if running := side.session.Load(); running == nil || running.held.Load() > 0 {
+		if running := f.session.Load(); running == nil || running.held.Load() > 0 {
 			quiet = 0
 		}
 	}

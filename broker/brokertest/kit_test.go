@@ -62,7 +62,7 @@ func TestTheWholeLadderIsClimbedOnTheBubblesClock(t *testing.T) {
 			t.Errorf("the ladder took %s", took)
 		}
 		k.WantRetried("billing", 5*time.Second, 30*time.Second, 2*time.Minute)
-		if r := brokertest.Retried(k, "billing", Orders)[1]; r.Body != free || r.Attempt != 2 || r.Delay != 30*time.Second || r.Reason != "nothing to pay" {
+		if r := brokertest.Retried(k, "billing", Orders)[1]; r.Body != free || r.Attempt != 2 || r.Delay != 30*time.Second || r.Error != "nothing to pay" {
 			t.Errorf("the second retry is %+v", r)
 		}
 		if p := brokertest.Parked(k, "billing", Orders)[0]; p.Body != free || p.Attempt != 3 || p.Envelope.Topic != "order" {

@@ -37,10 +37,10 @@ func Emitted[T any](k *Kit, channel string, t envelope.Type[T]) []T {
 // A Failure is a message that was retried or parked.
 type Failure[T any] struct {
 	Envelope envelope.Envelope
-	// Body is the zero T where the body does not decode, which Reason then says.
+	// Body is the zero T where the body does not decode, which Error then says.
 	Body T
-	// Reason is the text of the error.
-	Reason string
+	// Error is the text of the error.
+	Error string
 	// Attempt counts the retries: 1 for the first, and all of them once it is parked.
 	Attempt int
 	// Delay is how long the retry waited. It is 0 for a parked message.
@@ -54,7 +54,7 @@ func Retried[T any](k *Kit, subscription string, t envelope.Type[T]) []Failure[T
 	for _, e := range k.retries(subscription) {
 		if e.Envelope.Type == t.Name {
 			body, _ := t.Decode(e.Envelope)
-			failures = append(failures, Failure[T]{Envelope: e.Envelope, Body: body, Reason: e.Err.Error(), Attempt: e.Attempt, Delay: e.Delay})
+			failures = append(failures, Failure[T]{Envelope: e.Envelope, Body: body, Error: e.Err.Error(), Attempt: e.Attempt, Delay: e.Delay})
 		}
 	}
 	return failures
@@ -68,7 +68,7 @@ func Parked[T any](k *Kit, subscription string, t envelope.Type[T]) []Failure[T]
 	for _, p := range k.parked(subscription) {
 		if p.Type == t.Name {
 			body, _ := t.Decode(p.Envelope)
-			failures = append(failures, Failure[T]{Envelope: p.Envelope, Body: body, Reason: p.Error, Attempt: p.Attempts})
+			failures = append(failures, Failure[T]{Envelope: p.Envelope, Body: body, Error: p.Error, Attempt: p.Attempts})
 		}
 	}
 	return failures

@@ -25,6 +25,8 @@ var failures = []behaviour{
 	{"AFullSubscriptionParksItsOverflow", parkOverflow},
 	{"AMessageThatKillsTheProcessIsParkedAndItsNeighboursAreNot", func(r *rig) { crashLoop(r, false) }},
 	{"AnOrderedMessageThatKillsTheProcessIsParkedInPlace", func(r *rig) { crashLoop(r, true) }},
+	{"CleanRestartsParkAndReorderNothingOfAnOrderedBacklog", cleanRestarts},
+	{"AReplayLiftsADeadlineThatHasPassed", replayPastDeadline},
 }
 
 func ladder(r *rig) {
@@ -307,42 +309,26 @@ func parkOverflow(r *rig) {
 	}
 }
 
-// crashLoop plays a process's death by settling nothing from then on.
-func crashLoop(r *rig, ordered bool) {
-	r.need(r.caps.CountsDeliveries, "CountsDeliveries")
-	r.subscription("work", broker.SubscriptionConfig{Concurrency: 1, Ordered: ordered})
-	b := r.open()
-	r.publish(b, note("killer", "t"), note("1", "t"), note("2", "t"))
-	in := newInbox()
-	settled := func() bool {
-		h := b.Health().Subscriptions[0]
-		return h.Parked >= 1 && h.Handled+h.Parked >= 3
-	}
-	for deaths := 0; !settled(); deaths++ {
-		if deaths > 12 {
-			r.Fatal("the message goes on killing the process")
+func replayPastDeadline(r *rig) {
+	r.subscription("work", broker.SubscriptionConfig{Retry: []time.Duration{}})
+	b, in := r.open(), newInbox()
+	urgent, expired := note("urgent", "t"), uint64(0)
+	r.handle(b, "work", func(ctx context.Context, m *message) error {
+		if !m.Deadline.IsZero() {
+			<-ctx.Done()
+			return ctx.Err()
 		}
-		var dead atomic.Bool
-		process := r.handle(b, "work", func(ctx context.Context, m *message) error {
-			if m.ID == "killer" {
-				dead.Store(true)
-			}
-			if dead.Load() {
-				return dispatch.Hold(errors.New("the process is dead"))
-			}
-			return in.accept(ctx, m)
-		})
-		r.eventually("the process dies or finishes", func() bool { return dead.Load() || settled() })
-		r.must(process.Stop(r.ctx))
-	}
-	if _, parked := r.parked(b, "work", 1); parked[0].ID != "killer" || !strings.Contains(parked[0].Error, "kill") {
-		r.Errorf("parked %q for %q", parked[0].ID, parked[0].Error)
-	}
-	got := []string{receive(r, in, "a neighbour").ID, receive(r, in, "a neighbour").ID}
-	if !ordered {
-		slices.Sort(got)
-	}
-	if !slices.Equal(got, []string{"1", "2"}) {
-		r.Errorf("handled %q", got)
-	}
+		return in.accept(ctx, m)
+	})
+	r.eventually("a message runs into its deadline", func() bool {
+		if h := b.Health().Subscriptions[0]; urgent.Deadline.IsZero() || h.Expired > expired {
+			expired, urgent.Deadline = h.Expired, time.Now().Add(300*time.Millisecond) // again, if it came too late to run
+			r.publish(b, urgent)
+		}
+		return b.Health().Subscriptions[0].Parked > 0
+	})
+	lot, _ := r.parked(b, "work", 1)
+	_, err := lot.Replay(r.ctx, transport.Selection{All: true}, transport.ReplayOptions{})
+	r.must(err)
+	r.expect(in, "urgent")
 }

@@ -3,9 +3,9 @@
 // components, runs on any transport. Package transport/watermill is the other
 // direction: a Watermill Pub/Sub as a transport.
 //
-//	config := watermill.Config{Channel: "events", Group: "billing"}
-//	publisher, err := watermill.NewPublisher(b, config)
-//	subscriber, err := watermill.NewSubscriber(b, config)
+//	options := watermill.Options{Channel: "events", Group: "billing"}
+//	publisher, err := watermill.NewPublisher(b, options)
+//	subscriber, err := watermill.NewSubscriber(b, options)
 //
 // Publish returns once the broker has taken responsibility, and waits out a
 // reconnect. Subscribe consumes the subscription "<topic>_<group>", which it

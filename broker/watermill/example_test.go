@@ -25,12 +25,12 @@ func Example_router() {
 	}
 	defer b.Close(ctx)
 
-	config := watermill.Config{Channel: "events", Group: "billing"}
-	publisher, err := watermill.NewPublisher(b, config)
+	options := watermill.Options{Channel: "events", Group: "billing"}
+	publisher, err := watermill.NewPublisher(b, options)
 	if err != nil {
 		log.Fatal(err)
 	}
-	subscriber, err := watermill.NewSubscriber(b, config)
+	subscriber, err := watermill.NewSubscriber(b, options)
 	if err != nil {
 		log.Fatal(err)
 	}

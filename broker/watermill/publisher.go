@@ -28,8 +28,8 @@ type Publisher struct {
 var _ message.Publisher = (*Publisher)(nil)
 
 // NewPublisher returns a Publisher on b, which the caller goes on owning.
-func NewPublisher(b *broker.Broker, config Config) (*Publisher, error) {
-	r, err := newRoutes(b, config)
+func NewPublisher(b *broker.Broker, options Options) (*Publisher, error) {
+	r, err := newRoutes(b, options)
 	if err != nil {
 		return nil, fmt.Errorf("making a Watermill publisher: %w", err)
 	}

@@ -58,7 +58,7 @@ func run(t *testing.T, router *message.Router) {
 
 func TestARouterRunsWithItsMiddleware(t *testing.T) {
 	onEach(t, func(t *testing.T, b *broker.Broker) {
-		publisher, subscriber := pair(t, b, watermill.Config{Channel: "events", Group: "shop"})
+		publisher, subscriber := pair(t, b, watermill.Options{Channel: "events", Group: "shop"})
 		poison, err := middleware.PoisonQueue(publisher, "poison")
 		must(t, err)
 		router := message.NewDefaultRouter(nil)
@@ -101,7 +101,7 @@ type RoomBooked struct{ Room string }
 
 func TestCQRSRunsAndItsEventsReachTypedHandlers(t *testing.T) {
 	onEach(t, func(t *testing.T, b *broker.Broker) {
-		config := watermill.Config{Channel: "events", TypeHeader: "name"}
+		config := watermill.Options{Channel: "events", TypeHeader: "name"}
 		subscriberOf := func(handler string) (message.Subscriber, error) {
 			config := config
 			config.Group = handler

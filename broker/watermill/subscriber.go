@@ -35,12 +35,12 @@ var (
 )
 
 // NewSubscriber returns a Subscriber on b, which the caller goes on owning.
-func NewSubscriber(b *broker.Broker, config Config) (*Subscriber, error) {
-	r, err := newRoutes(b, config)
-	switch model := config.Subscription; {
+func NewSubscriber(b *broker.Broker, options Options) (*Subscriber, error) {
+	r, err := newRoutes(b, options)
+	switch model := options.Subscription; {
 	case err != nil:
-	case config.Group == "":
-		err = errors.New("there is no consumer group; set Config.Group, for example to the name of the service")
+	case options.Group == "":
+		err = errors.New("there is no consumer group; set Options.Group, for example to the name of the service")
 	case model.Channel != "" || model.Address != "" || model.Parking != "" || model.Topics != nil:
 		err = errors.New(`the model subscription serves every topic, so it takes no Channel, Address, Topics or Parking; give those to a subscription "<topic>_<group>" in the broker's configuration`)
 	}

@@ -26,7 +26,7 @@ type rig struct {
 func inMemory(t *testing.T, model broker.SubscriptionConfig, test func(rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := rig{T: t, broker: open(t, "memory:")}
-		r.publisher, r.subscriber = pair(t, r.broker, watermill.Config{Channel: "events", Group: "g", Subscription: model})
+		r.publisher, r.subscriber = pair(t, r.broker, watermill.Options{Channel: "events", Group: "g", Subscription: model})
 		test(r)
 	})
 }
@@ -207,7 +207,7 @@ channels: {orders: {}}
 subscriptions: {orders_billing: {channel: orders, retry: [7s]}}`))
 		must(t, err)
 		r := rig{T: t, broker: openConfig(t, config)}
-		r.publisher, r.subscriber = pair(t, r.broker, watermill.Config{Group: "billing"})
+		r.publisher, r.subscriber = pair(t, r.broker, watermill.Options{Group: "billing"})
 		r.publish("orders", "1")
 		messages, start := r.subscribe(t.Context(), "orders"), time.Now()
 		next(t, messages).Nack()
@@ -222,8 +222,8 @@ subscriptions: {orders_billing: {channel: orders, retry: [7s]}}`))
 
 func TestMistakesAreNamed(t *testing.T) {
 	inMemory(t, broker.SubscriptionConfig{}, func(r rig) {
-		for want, config := range map[string]watermill.Config{
-			"set Config.Group":   {},
+		for want, config := range map[string]watermill.Options{
+			"set Options.Group":   {},
 			`one of ["events"]`:  {Group: "g", Channel: "evnets"},
 			"choose another key": {Group: "g", TypeHeader: "correlation_id"},
 			"takes no Channel":   {Group: "g", Subscription: broker.SubscriptionConfig{Parking: "lot"}},

@@ -63,7 +63,7 @@ func open(t *testing.T, url string) *broker.Broker {
 	})
 }
 
-func pair(t *testing.T, b *broker.Broker, config watermill.Config) (*watermill.Publisher, *watermill.Subscriber) {
+func pair(t *testing.T, b *broker.Broker, config watermill.Options) (*watermill.Publisher, *watermill.Subscriber) {
 	t.Helper()
 	publisher, err := watermill.NewPublisher(b, config)
 	must(t, err)
@@ -82,7 +82,7 @@ var features = tests.Features{ConsumerGroups: true, GuaranteedOrder: true, Guara
 // constructor gives each Pub/Sub a broker of its own, as separate processes have.
 func constructor(url string) tests.ConsumerGroupPubSubConstructor {
 	return func(t *testing.T, group string) (message.Publisher, message.Subscriber) {
-		return pair(t, open(t, url), watermill.Config{
+		return pair(t, open(t, url), watermill.Options{
 			Channel: "events", Group: group, CloseTimeout: 100 * time.Millisecond,
 			// The suite nacks one message up to 100 times and expects it back.
 			Subscription: broker.SubscriptionConfig{Ordered: true, Timeout: 15 * time.Second, Retry: slices.Repeat([]time.Duration{time.Millisecond}, 100)},

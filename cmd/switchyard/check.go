@@ -155,7 +155,7 @@ func warnings(s broker.SubscriptionConfig, channel broker.ChannelConfig, caps dr
 		}
 	}
 	if s.Failures != "" && caps.Durable && !caps.CountsDeliveries {
-		list = append(list, "the broker does not count deliveries: a message that kills the process comes again for ever")
+		list = append(list, "not every queue of this transport counts deliveries: in one that does not, a message that kills the process comes again for ever")
 	}
 	if s.Delivery == broker.AtLeastOnce && channel.Delivery == broker.AtMostOnce {
 		list = append(list, "its channel is at-most-once: a message can be lost before it gets here")

@@ -29,6 +29,8 @@ type Sink interface {
 	Deliver(deliveries []Delivery)
 	// Overdue counts the handlers that run on well past their time-out.
 	Overdue() int
+	// OnlyResponds reports whether it has a responder, and has had nothing but requests.
+	OnlyResponds() bool
 	// Stop forgets what has not started, and all that is delivered later.
 	Stop()
 	// Wait follows Stop, and returns when what had started is settled. If ctx

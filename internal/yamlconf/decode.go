@@ -71,6 +71,10 @@ func (d *decoder) value(n *yaml.Node, v reflect.Value, path []string) {
 		items := n.Content
 		if n.Kind != yaml.SequenceNode { // one item needs no brackets
 			items = []*yaml.Node{n}
+			if text, _ := expand(n.Value, d.Env); strings.Contains(text, ",") {
+				d.fail(n, path, "a list needs brackets, as in [a, b]; a variable holds one item")
+				return
+			}
 		}
 		v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
 		for i, item := range items {
@@ -85,6 +89,19 @@ func (d *decoder) value(n *yaml.Node, v reflect.Value, path []string) {
 		} else if err := setScalar(v, n.Value, d.Env); err != nil {
 			d.fail(n, path, "%v", err)
 		}
+	}
+}
+
+// field decodes a struct's field. The tag zero:"refuse" is for a field where Go
+// takes 0 for the default, and the tag hint is added to the error of a lone value.
+func (d *decoder) field(n *yaml.Node, v reflect.Value, tag reflect.StructTag, path []string) {
+	before := len(d.errs)
+	d.value(n, v, path)
+	switch hint := tag.Get("hint"); {
+	case len(d.errs) > before && hint != "" && n.Kind == yaml.ScalarNode:
+		d.errs[before] = fmt.Errorf("%w (%s)", d.errs[before], hint)
+	case len(d.errs) == before && tag.Get("zero") == "refuse" && v.IsZero() && n.Tag != "!!null":
+		d.fail(n, path, "0 does not lift the limit; give a value above 0, or remove the key for the default")
 	}
 }
 
@@ -130,7 +147,7 @@ func (d *decoder) entries(n *yaml.Node, path []string, depth int) []entry {
 }
 
 func (d *decoder) fields(n *yaml.Node, v reflect.Value, path []string) {
-	fields := map[string]reflect.Value{}
+	fields, tags := map[string]reflect.Value{}, map[string]reflect.StructTag{}
 	var blocks reflect.Value
 	for field, value := range v.Fields() {
 		switch tag := field.Tag.Get("yaml"); tag {
@@ -138,10 +155,14 @@ func (d *decoder) fields(n *yaml.Node, v reflect.Value, path []string) {
 		case ",blocks":
 			blocks = value
 		default:
-			fields[tag] = value
+			fields[tag], tags[tag] = value, field.Tag
 		}
 	}
 	names := slices.Sorted(maps.Keys(fields))
+	if n.Kind != yaml.MappingNode {
+		d.fail(n, path, "expected keys and values, as in \"key: value\"; the keys are %q", names)
+		return
+	}
 	for _, e := range d.entries(n, path, 0) {
 		key := e.key.Value
 		at := d.enter(path, e.key)
@@ -149,7 +170,7 @@ func (d *decoder) fields(n *yaml.Node, v reflect.Value, path []string) {
 		switch {
 		case known && d.Skip != nil && d.Skip(at):
 		case known:
-			d.value(e.value, field, at)
+			d.field(e.value, field, tags[key], at)
 		case len(path) == 0 && (strings.HasPrefix(key, "x-") || key == "$schema"): // room for anchors, and for editors
 		case blocks.IsValid() && e.value.Kind == yaml.MappingNode && !misspelt(key, names):
 			blocks.Set(reflect.Append(blocks, reflect.ValueOf(&Block{file: d.file, path: at, node: e.value})))

@@ -1,6 +1,7 @@
 package yamlconf
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"reflect"
@@ -10,8 +11,9 @@ import (
 	"time"
 )
 
-// variable matches ${NAME}, ${NAME:-default} and the escape $${. Any other $ is text.
-var variable = regexp.MustCompile(`\$\$\{|\$\{([A-Za-z_]\w*)(:-[^}]*)?\}`)
+// variable matches ${NAME}, ${NAME:-default}, a shell's other forms such as
+// ${NAME:?}, and the escape $${. Any other $ is text.
+var variable = regexp.MustCompile(`\$\$\{|\$\{([A-Za-z_]\w*)([-:?+=][^}]*)?\}`)
 
 func expand(text string, env map[string]string) (string, error) {
 	var err error
@@ -19,6 +21,10 @@ func expand(text string, env map[string]string) (string, error) {
 		m := variable.FindStringSubmatch(match)
 		if m[1] == "" {
 			return "${"
+		}
+		if m[2] != "" && !strings.HasPrefix(m[2], ":-") {
+			err = errors.New("a variable is written ${NAME} or ${NAME:-default}; write $${ for the text ${")
+			return ""
 		}
 		value, set := env[m[1]]
 		if !set {

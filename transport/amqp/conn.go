@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -161,6 +162,8 @@ func (l *link) borrow(use func(*amqp091.Channel) error) error {
 func failed(doing string, err error) error {
 	if code, reason := amqpwire.Refusal(err); code == amqp091.AccessRefused {
 		return driver.Permanent(fmt.Errorf("%s: %s; grant the user that permission", doing, reason))
+	} else if code == amqp091.PreconditionFailed && strings.Contains(reason, "timed out") {
+		return fmt.Errorf("%s: %w; messages waited too long for their turn, so lower prefetch", doing, err)
 	}
 	return fmt.Errorf("%s: %w", doing, err)
 }

@@ -10,7 +10,7 @@
 //
 // Settings go in blocks named amqp: see [TransportBlock] and
 // [SubscriptionBlock]. What only Go can express goes on the [Driver].
-// Broker.As hands out the *amqp091.Connection that publishes.
+// broker.As hands out the *amqp091.Connection that publishes.
 //
 // The page docs/transports/amqp.md has the wire format and the limits.
 package amqp

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"os"
 	"sync"
 
 	"github.com/switchyard/switchyard/transport/driver"
@@ -62,12 +63,17 @@ func (Driver) Connect(ctx context.Context, t *driver.Transport, u *url.URL, even
 	if err != nil {
 		return nil, driver.Permanent(err)
 	}
+	log := cmp.Or(t.Logger, slog.New(slog.DiscardHandler))
+	if _, err := os.Stat(want.dir); errors.Is(err, os.ErrNotExist) {
+		// A relative path and the wrong working folder would otherwise look like an empty broker.
+		log.Warn("starting a new, empty data folder", "path", want.dir)
+	}
 	share, err := join(want.dir)
 	if err != nil {
 		return nil, err
 	}
 	for {
-		r, err := share.locate(ctx, want, cmp.Or(t.Logger, slog.New(slog.DiscardHandler)))
+		r, err := share.locate(ctx, want, log)
 		if err != nil {
 			share.leave()
 			return nil, err

@@ -32,6 +32,9 @@ func parseURL(u *url.URL, username, password string) (s settings, err error) {
 	if path = cmp.Or(path, u.Host+u.Path); u.Scheme != name || path == "" || err != nil {
 		return s, errors.New("the URL must name a data folder, as in embedded:./data or embedded:/var/lib/orders")
 	}
+	if strings.HasPrefix(path, "~") {
+		return s, errors.New("only a shell knows ~ in the data folder; write ${HOME}")
+	}
 	if s.dir, err = filepath.Abs(path); err != nil {
 		return s, fmt.Errorf("data folder %s: %w", path, err)
 	}

@@ -13,6 +13,6 @@
 // transport that its failures key names.
 //
 // Settings go in blocks named mqtt; see [TransportBlock], [ChannelBlock] and
-// [SubscriptionBlock]. Broker.As hands out the publishing connection's
+// [SubscriptionBlock]. broker.As hands out the publishing connection's
 // paho.mqtt.golang Client.
 package mqtt

@@ -10,7 +10,7 @@
 // waiting, so a retry reaches nobody else. A parking lot is a third stream.
 //
 // Settings go in nats: blocks, which are [TransportBlock], [ChannelBlock] and
-// [SubscriptionBlock] in Go. Broker.As hands out the *nats.Conn and the
+// [SubscriptionBlock] in Go. broker.As hands out the *nats.Conn and the
 // jetstream.JetStream. docs/transports/nats.md has the names, the wire format
 // and the limits.
 package nats

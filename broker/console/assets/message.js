@@ -72,7 +72,7 @@ function details(m, which) {
   ];
   return [
     h('pre.quote', { 'data-tone': 'bad' }, visible(m.error) || 'No error was recorded'),
-    Date.parse(m.deadline) < Date.now() && notice('warn', 'clock', 'Its deadline has passed, so a replay would discard it without running it.'),
+    Date.parse(m.deadline) < Date.now() && notice('warn', 'clock', 'Its deadline has passed, and a replay runs it all the same, unless it is a request.'),
     h('section', null, h('div.title', null, h('h3', null, 'Body ', h('span.note', null, `${body.kind}, ${size(m.size)}`)), button('Download', () => download(which), { kind: 'quiet' })),
       editing
         ? h('textarea.code', { rows: 12, spellcheck: 'false', autocapitalize: 'off', 'aria-label': body.editsAsHex ? 'Body in hexadecimal' : 'Body' }, body.draft)

@@ -13,9 +13,9 @@ import (
 	"github.com/switchyard/switchyard/internal/metadata"
 )
 
-// Config maps Watermill's topics to a broker's channels and subscriptions. A
+// Options maps Watermill's topics to a broker's channels and subscriptions. A
 // service gives the same one to [NewPublisher] and [NewSubscriber].
-type Config struct {
+type Options struct {
 	// Channel carries every Watermill topic, each as the topic of that name.
 	// Default: none, and each Watermill topic is the name of a channel.
 	Channel string
@@ -39,21 +39,21 @@ type Config struct {
 	CloseTimeout time.Duration
 }
 
-// routes is a checked Config.
+// routes is a checked Options.
 type routes struct {
-	Config
+	Options
 	broker   *broker.Broker
 	channels map[string]broker.ChannelConfig
 	mapping  metadata.Mapping
 }
 
-func newRoutes(b *broker.Broker, c Config) (routes, error) {
+func newRoutes(b *broker.Broker, c Options) (routes, error) {
 	if b == nil {
 		return routes{}, errors.New("the broker is nil; open one with broker.Open")
 	}
-	r := routes{Config: c, broker: b, channels: b.Config().Channels, mapping: metadata.Mapping{TypeHeader: c.TypeHeader}}
+	r := routes{Options: c, broker: b, channels: b.Config().Channels, mapping: metadata.Mapping{TypeHeader: c.TypeHeader}}
 	if _, found := r.channels[c.Channel]; c.Channel != "" && !found {
-		return r, fmt.Errorf("there is no channel %q; set Config.Channel to one of %q", c.Channel, r.channelNames())
+		return r, fmt.Errorf("there is no channel %q; set Options.Channel to one of %q", c.Channel, r.channelNames())
 	}
 	if metadata.Reserved(c.TypeHeader) {
 		return r, fmt.Errorf("the TypeHeader %q has a meaning of its own; choose another key", c.TypeHeader)
@@ -72,7 +72,7 @@ func (r routes) route(name string) (channel, topic string, err error) {
 	case name == "":
 		return "", "", errors.New("the topic is empty; give it a name")
 	case r.Channel == "" && !found:
-		return "", "", fmt.Errorf("there is no such channel among %q; add it to the configuration, or set Config.Channel to carry all topics on one", r.channelNames())
+		return "", "", fmt.Errorf("there is no such channel among %q; add it to the configuration, or set Options.Channel to carry all topics on one", r.channelNames())
 	case r.Channel == "":
 		return name, "", nil
 	case !*r.channels[r.Channel].Declare: // someone else's routing keys
