@@ -59,7 +59,7 @@ func (p *planner) blocks(s section, blocks driver.Blocks) driver.Blocks {
 	}
 	for _, b := range blocks {
 		if _, fromFile := b.(*yamlconf.Block); fromFile && !slices.Contains(known, b.Driver()) {
-			s.fail(b.Driver(), fmt.Errorf("it is neither a key nor a driver; see docs/configuration.md for the keys, and for a driver's block %s", yamlconf.Suggest(b.Driver(), slices.Compact(slices.Sorted(slices.Values(known))))))
+			s.fail(b.Driver(), fmt.Errorf("it is neither a key of docs/configuration.md nor a driver; %s", yamlconf.Suggest(b.Driver(), slices.Compact(slices.Sorted(slices.Values(known))))))
 		}
 	}
 	return blocks
@@ -80,7 +80,7 @@ func (p *planner) transport(name string, c TransportConfig, log *slog.Logger) *p
 			t.Driver = d
 		}
 	}
-	s.failIf(t.Driver == nil, s.urlKey(), "no driver serves the scheme %q; start the URL with one that is linked (%s), or add its driver to Options.Drivers",
+	s.failIf(t.Driver == nil, s.urlKey(), "no driver serves the scheme %q; add one to Options.Drivers, or fix the start of the URL: %s",
 		urls[0].Scheme, yamlconf.Suggest(urls[0].Scheme, schemes))
 	for _, u := range urls {
 		s.failIf(t.Driver != nil && !slices.Contains(t.Driver.Schemes(), u.Scheme), "urls", "%s and %s are different brokers; make two transports", urls[0].Scheme, u.Scheme)

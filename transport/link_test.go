@@ -140,10 +140,10 @@ func TestOpenNamesAMissingDriverAndChecksOnlyTheBlockInUse(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.open("", "mqtt: {anything: 1}", "amqp: {at: all}")
 		for want, settings := range map[string][2]string{
-			`no driver in Options.Drivers serves the scheme "amqp"`:    {"url: 'amqp://host'", ""},
-			`channels.c.mqqt: it is neither a key nor a driver; did y`: {"", "mqqt: {qos: 1}"},
-			`test.yaml:2: channels.c.memory.size: unknown key`:         {"", "memory: {size: 1}"},
-			`transports.main.tls: reading ca_file`:                     {"tls: {ca_file: absent.pem}", ""},
+			`no driver serves the scheme "amqp"; add one to Options`:                            {"url: 'amqp://host'", ""},
+			`channels.c.mqqt: it is neither a key of docs/configuration.md nor a driver; did y`: {"", "mqqt: {qos: 1}"},
+			`test.yaml:2: channels.c.memory.size: unknown key`:                                  {"", "memory: {size: 1}"},
+			`transports.main.tls: reading ca_file`:                                              {"tls: {ca_file: absent.pem}", ""},
 		} {
 			if _, err := r.tryOpen(settings[0], settings[1], ""); !strings.Contains(fmt.Sprint(err), want) {
 				r.Errorf("got %v, want %s", err, want)

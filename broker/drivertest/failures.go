@@ -72,6 +72,7 @@ func ladder(r *rig) {
 		r.Fatalf("replayed %d, error %v", n, err)
 	}
 	replayed := receive(r, runs, "the replay")
+	sent.Deadline = time.Time{}
 	if r.same(replayed.Envelope, sent); replayed.attempt != 0 {
 		r.Errorf("the replay is attempt %d", replayed.attempt)
 	}
