@@ -9,8 +9,9 @@ import (
 	"time"
 )
 
-// flushSize is how much a sender piles up before it writes.
-const flushSize = 64 << 10
+// flushSize is how much a sender piles up before it writes. It is small, so that
+// the broker works on the start of a batch while the rest is being encoded.
+const flushSize = 12 << 10
 
 // A socket coalesces writes, where amqp091 would make a system call for each
 // message. Write only buffers, so nothing in amqp091 ever blocks on the network.
@@ -118,7 +119,7 @@ func (s *socket) write() error {
 		_, s.writeErr = s.stream.Write(out)
 	}
 	s.spare = out
-	if cap(out) > 16*flushSize {
+	if cap(out) > 1<<20 {
 		s.spare = nil // one large message must not keep its memory for good
 	}
 	return s.writeErr
