@@ -223,7 +223,7 @@ subscriptions: {orders_billing: {channel: orders, retry: [7s]}}`))
 func TestMistakesAreNamed(t *testing.T) {
 	inMemory(t, broker.SubscriptionConfig{}, func(r rig) {
 		for want, config := range map[string]watermill.Options{
-			"set Options.Group":   {},
+			"set Options.Group":  {},
 			`one of ["events"]`:  {Group: "g", Channel: "evnets"},
 			"choose another key": {Group: "g", TypeHeader: "correlation_id"},
 			"takes no Channel":   {Group: "g", Subscription: broker.SubscriptionConfig{Parking: "lot"}},
