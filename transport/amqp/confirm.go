@@ -32,7 +32,11 @@ func (s *sender) run(life context.Context) {
 	if life.Err() == nil {
 		s.outcomes.Lost(s.err)
 	}
+	// No publish may be under way or follow: RabbitMQ ends the whole
+	// connection over a frame that comes after a channel's close.
+	s.mu.Lock()
 	close(s.done)
+	s.mu.Unlock()
 	// amqp091 stops reading the whole connection while a return waits for room.
 	var discarding sync.WaitGroup
 	if s.returns != nil {

@@ -186,12 +186,24 @@ func (s *sender) publish(m driver.Outgoing, key string, p amqp091.Publishing) er
 	// Locked throughout, so that a return always finds its message pending.
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.isDone() {
+		return amqp091.ErrClosed
+	}
 	// Replies are not mandatory: 3.10 returns those that it has delivered.
 	confirm, err := s.ch.PublishWithDeferredConfirm(s.exchange, key, !s.encoder.Reply, false, p)
 	if err == nil {
 		s.pending = append(s.pending, inFlight{Outgoing: m, confirm: confirm})
 	}
 	return err
+}
+
+func (s *sender) isDone() bool {
+	select {
+	case <-s.done:
+		return true
+	default:
+		return false
+	}
 }
 
 // confirmWritten settles replies, which get no confirm from the broker.
@@ -203,7 +215,7 @@ func (s *sender) confirmWritten(written bool) {
 
 // whyClosed trades amqp091's bare "not open" for the broker's reason.
 func (s *sender) whyClosed(ctx context.Context, err error) error {
-	if !s.ch.IsClosed() {
+	if !s.ch.IsClosed() && !s.isDone() {
 		return fmt.Errorf("publishing to %s: %w", s.target, err)
 	}
 	select {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"reflect"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -147,5 +148,34 @@ func TestARequestExpiresInItsQueueAtItsDeadline(t *testing.T) {
 	r.awaitDepth(driver.Queue{Subscription: s}, 1)
 	if d := take(t, r.consume(s, 1), 1)[0]; d.ID != "late" {
 		t.Fatalf("got request %q, want the one that has time left", d.ID)
+	}
+}
+
+func TestASenderThatClosesInMidBatchLeavesTheConnectionUp(t *testing.T) {
+	t.Parallel()
+	r := connect(t, newVHost(t).URL())
+	r.declare(work())
+	batch := make([]driver.Outgoing, 20)
+	for i, m := range numbered(len(batch)) {
+		m.Topic = "nobody.listens"
+		batch[i] = driver.Outgoing{Message: m, Seq: uint64(i + 1)}
+	}
+	for range 20 {
+		h := newHeard()
+		s, err := r.Sender(patient(t), onEvents, h)
+		must(t, err)
+		var sending sync.WaitGroup
+		sending.Go(func() {
+			for i := 0; i < 100 && s.Send(patient(t), batch) == nil; {
+				i++
+			}
+		})
+		next(t, h.confirms)
+		must(t, s.Close(patient(t)))
+		sending.Wait()
+	}
+	r.send(onEvents, message("last", "a"))
+	if len(r.lost) > 0 {
+		t.Fatal("the connection was lost:", <-r.lost)
 	}
 }
