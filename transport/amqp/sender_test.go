@@ -166,8 +166,10 @@ func TestASenderThatClosesInMidBatchLeavesTheConnectionUp(t *testing.T) {
 		must(t, err)
 		var sending sync.WaitGroup
 		sending.Go(func() {
-			for i := 0; i < 100 && s.Send(patient(t), batch) == nil; {
-				i++
+			for range 100 {
+				if s.Send(patient(t), batch) != nil {
+					return
+				}
 			}
 		})
 		next(t, h.confirms)
