@@ -30,7 +30,7 @@ fuzz:
 
 chaos:
 	@scripts/install-tools test
-	SWITCHYARD_CHAOS=long go test -count=1 -timeout 2h -p 1 -v ./internal/chaos ./broker/watermill ./transport -run "TestLong|TestNothingLeaks"
+	SWITCHYARD_CHAOS=long go test -count=1 -timeout 2h -p 1 -v ./... -run "TestLong|TestNothingLeaks"
 
 bench:
 	@scripts/install-tools test >&2

@@ -86,7 +86,7 @@ func TestRabbitMQHasVHostsUsersAndAlarms(t *testing.T) {
 	testserver.Eventually(t, "the publisher is unblocked", func() bool { return len(blocked) == 2 })
 }
 
-func TestRabbitMQClusterElectsANewLeader(t *testing.T) {
+func TestLongRabbitMQClusterElectsANewLeader(t *testing.T) {
 	if os.Getenv("SWITCHYARD_CHAOS") != "long" {
 		t.Skip("boots RabbitMQ five times; set SWITCHYARD_CHAOS=long")
 	}
