@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -82,11 +83,15 @@ var features = tests.Features{ConsumerGroups: true, GuaranteedOrder: true, Guara
 // constructor gives each Pub/Sub a broker of its own, as separate processes have.
 func constructor(url string) tests.ConsumerGroupPubSubConstructor {
 	return func(t *testing.T, group string) (message.Publisher, message.Subscriber) {
-		return pair(t, open(t, url), watermill.Options{
+		publisher, subscriber := pair(t, open(t, url), watermill.Options{
 			Channel: "events", Group: group, CloseTimeout: 100 * time.Millisecond,
 			// The suite nacks one message up to 100 times and expects it back.
 			Subscription: broker.SubscriptionConfig{Ordered: true, Timeout: 15 * time.Second, Retry: slices.Repeat([]time.Duration{time.Millisecond}, 100)},
 		})
+		if strings.Contains(t.Name(), "/TestReconnect/") {
+			return listedFirst(publisher, subscriber)
+		}
+		return publisher, subscriber
 	}
 }
 
